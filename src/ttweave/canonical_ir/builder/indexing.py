@@ -1,0 +1,122 @@
+"""Reading and writing at computed positions.
+
+Indices must be in range: a frontend first wraps or clamps them, as its framework does.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.builder.pointwise import cast, iota, where
+from ttweave.canonical_ir.builder.shapes import (
+    axis_of,
+    broadcast_shapes,
+    broadcast_to,
+    concat,
+    reshape,
+    slice_axis,
+    slice_box,
+    unbroadcast,
+)
+from ttweave.canonical_ir.graph import Value
+from ttweave.canonical_ir.op import require
+from ttweave.canonical_ir.ops.movement import replaced
+from ttweave.canonical_ir.types import I32
+
+
+def wrap_index(index: Value, size: int) -> Value:
+    """Counts negative indices from the end."""
+    index = cast(index, I32)
+    return where(index < 0, index + size, index)
+
+
+def _as_range(index: Value, size: int) -> range | None:
+    """The evenly spaced positions that a constant index runs through, if it does."""
+    if unbroadcast(index).op is not ops.CONSTANT or not 0 < index.size <= size:
+        return None
+    flat = np.broadcast_to(unbroadcast(index).attrs["value"].array, index.shape).ravel()
+    first, last = int(flat[0]), int(flat[-1])
+    step = int(flat[1]) - first if flat.size > 1 else 1
+    if step <= 0 or first < 0 or last >= size:
+        return None
+    return range(first, last + 1, step) if (np.diff(flat) == step).all() else None
+
+
+def take(x: Value, index: Value, axis: int = 0) -> Value:
+    """`numpy.take`: the index's shape stands in for `axis`."""
+    axis = axis_of(axis, x.rank)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    outer, inner = math.prod(before), math.prod(after)
+    if run := _as_range(index, size):
+        taken = slice_axis(x, axis, run.start, run.stop, run.step)
+    elif outer == 1:
+        taken = ops.EMBEDDING(cast(index, I32), reshape(x, (size, inner)))
+    else:
+        spread = reshape(cast(index, I32), replaced((1,) * x.rank, axis, index.size))
+        taken = ops.GATHER(x, broadcast_to(spread, replaced(x.shape, axis, index.size)), dim=axis)
+    return reshape(taken, before + index.shape + after)
+
+
+def take_along_axis(x: Value, index: Value, axis: int) -> Value:
+    """`torch.gather`: off `axis`, the index may be smaller than `x`."""
+    axis = axis_of(axis, x.rank)
+    require(index.rank == x.rank, "the index needs the input's rank", x.type, index.type)
+    x = slice_box(x, [0] * x.rank, replaced(index.shape, axis, x.shape[axis]))
+    return ops.GATHER(x, cast(index, I32), dim=axis)
+
+
+def put_along_axis(
+    x: Value, index: Value, updates: Value, axis: int, combine: str | None = None
+) -> Value:
+    """`torch.scatter`. `combine` is "sum", "prod", "max" or "min"; else the last write wins."""
+    axis = axis_of(axis, x.rank)
+    require(index.rank == x.rank, "the index needs the input's rank", x.type, index.type)
+    if not index.size:
+        return x
+    index, updates = cast(index, I32), slice_box(updates, [0] * x.rank, index.shape)
+    if replaced(index.shape, axis, 0) != replaced(x.shape, axis, 0):
+        places = [index if a == axis else iota(x.graph, index.shape, a) for a in range(x.rank)]
+        return put_at(x, places, updates, combine)
+    if x.dtype.is_bool and combine:
+        combine = "max" if combine in ("sum", "max") else "min"
+    return ops.SCATTER(x, index, updates, dim=axis, scatter_reduce_type=combine or "invalid")
+
+
+def put(x: Value, index: Value, updates: Value, axis: int = 0, combine: str | None = None) -> Value:
+    """The inverse of `take`: `updates` broadcasts to the shape that `take` would give."""
+    axis = axis_of(axis, x.rank)
+    flat = replaced(x.shape, axis, index.size)
+    taken = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
+    updates = reshape(broadcast_to(updates, taken), flat)
+    if not combine and (run := _as_range(index, x.shape[axis])) and run.step == 1:
+        before, after = slice_axis(x, axis, 0, run.start), slice_axis(x, axis, run.stop)
+        return concat([before, updates, after], axis)
+    spread = reshape(cast(index, I32), replaced((1,) * x.rank, axis, index.size))
+    return put_along_axis(x, broadcast_to(spread, flat), updates, axis, combine)
+
+
+def linear_index(indices: Sequence[Value], sizes: Sequence[int]) -> Value:
+    """The row-major position of the broadcast `indices` within `sizes`."""
+    total = cast(indices[0], I32)
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        total = total * size + cast(index, I32)
+    return broadcast_to(total, broadcast_shapes(*(index.shape for index in indices)))
+
+
+def _merge_leading(x: Value, count: int) -> Value:
+    require(0 < count <= x.rank, "too many or too few indices", count, x.type)
+    return reshape(x, (math.prod(x.shape[:count]), *x.shape[count:]))
+
+
+def take_at(x: Value, indices: Sequence[Value]) -> Value:
+    """`x[i, j, ...]` with one index tensor for each leading axis."""
+    return take(_merge_leading(x, len(indices)), linear_index(indices, x.shape[: len(indices)]))
+
+
+def put_at(x: Value, indices: Sequence[Value], updates: Value, combine: str | None = None) -> Value:
+    """`x` with `x[i, j, ...]` set to `updates`, or combined with them."""
+    rows = _merge_leading(x, len(indices))
+    index = linear_index(indices, x.shape[: len(indices)])
+    return reshape(put(rows, index, updates, 0, combine), x.shape)

@@ -1,0 +1,209 @@
+"""Reshaping, slicing, joining and padding. Axes may be negative; a no-op adds no node."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.builder.pointwise import full, full_like, where
+from ttweave.canonical_ir.evaluation import splat
+from ttweave.canonical_ir.graph import Operand, Value, number
+from ttweave.canonical_ir.op import Dense, require
+from ttweave.canonical_ir.ops.movement import replaced
+from ttweave.canonical_ir.types import BOOL, Shape, ints
+from ttweave.errors import CompileError
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """The canonical, non-negative form of an axis."""
+    if not -rank <= axis < rank:
+        raise CompileError(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+def axes_of(axes: Iterable[int] | int | None, rank: int) -> Shape:
+    """The canonical form of a set of axes: non-negative, sorted, distinct. None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    listed = axes if isinstance(axes, Iterable) else [axes]
+    return tuple(sorted({axis_of(axis, rank) for axis in listed}))
+
+
+def reshape(x: Value, shape: Iterable[int]) -> Value:
+    """One size may be -1."""
+    sizes = ints(shape)
+    if -1 in sizes and (rest := -math.prod(sizes)) > 0:
+        sizes = replaced(sizes, sizes.index(-1), x.size // rest)
+    if x.op is ops.RESHAPE:
+        x = x.operands[0]
+    return x if sizes == x.type.shape else ops.RESHAPE(x, shape=sizes)
+
+
+def unsqueeze(x: Value, axes: Sequence[int] | int) -> Value:
+    """Inserts axes of size 1, at these positions of the result."""
+    shape = list(x.shape)
+    for axis in axes_of(axes, x.rank + (len(axes) if isinstance(axes, Sequence) else 1)):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def squeeze(x: Value, axes: Iterable[int] | int) -> Value:
+    dropped = axes_of(axes, x.rank)
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def permute(x: Value, permutation: Iterable[int]) -> Value:
+    order = tuple([axis_of(axis, x.rank) for axis in permutation])
+    if x.op is ops.PERMUTE and len(order) == x.rank:
+        x, order = x.operands[0], tuple([x.attrs["permutation"][axis] for axis in order])
+    return x if order == tuple(range(x.rank)) else ops.PERMUTE(x, permutation=order)
+
+
+def inverse(permutation: Sequence[int]) -> Shape:
+    """The permutation that undoes this one."""
+    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def transpose(x: Value, first: int = -2, second: int = -1) -> Value:
+    order = list(range(x.rank))
+    first, second = axis_of(first, x.rank), axis_of(second, x.rank)
+    order[first], order[second] = second, first
+    return permute(x, order)
+
+
+def moveaxis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(axis_of(destination, x.rank), order.pop(axis_of(source, x.rank)))
+    return permute(x, order)
+
+
+def broadcast_to(x: Value, shape: Iterable[int]) -> Value:
+    """As in NumPy: missing axes are added in front."""
+    sizes = ints(shape)
+    if missing := len(sizes) - x.type.rank:
+        x = reshape(x, (1,) * missing + x.shape)
+    if sizes == x.type.shape:
+        return x
+    ops.BROADCAST.infer(x.type, sizes)
+    return ops.BROADCAST(unbroadcast(x), shape=sizes)
+
+
+def unbroadcast(x: Value) -> Value:
+    """What `x` is a broadcast of, at the same rank; or `x` itself."""
+    return x.operands[0] if x.op is ops.BROADCAST else x
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    try:
+        return np.broadcast_shapes(*map(tuple, shapes))
+    except ValueError:
+        raise CompileError(f"shapes {[list(s) for s in shapes]} do not broadcast") from None
+
+
+def slice_box(
+    x: Value, begins: Iterable[int], ends: Iterable[int], steps: Iterable[int] | None = None
+) -> Value:
+    """A slice of every axis at once. Bounds must be in range, and steps positive."""
+    begins, ends, steps = ints(begins), ints(ends), ints(steps or (1,) * x.rank)
+    shape = ops.SLICE.infer(x.type, begins, ends, steps).shape
+    if shape == x.shape:
+        return x
+    steps = tuple(step if size > 1 else 1 for step, size in zip(steps, shape, strict=True))
+    spans = zip(begins, shape, steps, strict=True)
+    ends = tuple(begin + max(0, (size - 1) * step + 1) for begin, size, step in spans)
+    return ops.SLICE(x, begins=begins, ends=ends, step=steps)
+
+
+def slice_axis(
+    x: Value, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
+) -> Value:
+    """`x[start:stop:step]` along one axis, with Python's meaning."""
+    require(step, "a slice's step cannot be zero", step)
+    axis = axis_of(axis, x.rank)
+    taken = range(x.shape[axis])[start:stop:step]
+    rising = (taken if step > 0 else taken[::-1]) or range(0)
+    begins = replaced((0,) * x.rank, axis, rising.start)
+    ends = replaced(x.shape, axis, rising[-1] + 1 if rising else 0)
+    x = slice_box(x, begins, ends, replaced((1,) * x.rank, axis, rising.step))
+    return x if step > 0 else flip(x, axis)
+
+
+def split(x: Value, sizes: Iterable[int], axis: int) -> list[Value]:
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(slice_axis(x, axis, start, start + size))
+        start += size
+    require(start == x.shape[axis], f"the parts must cover axis {axis}", start, x.type)
+    return parts
+
+
+def flip(x: Value, axes: Iterable[int] | int) -> Value:
+    moved = tuple(axis for axis in axes_of(axes, x.rank) if x.shape[axis] > 1)
+    return ops.REVERSE(x, dimensions=moved) if moved else x
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    require(parts, "concat needs at least one part", len(parts))
+    axis = axis_of(axis, parts[0].rank)
+    parts = [part for part in parts if part.shape[axis : axis + 1] != (0,)] or parts[:1]
+    return parts[0] if len(parts) == 1 else ops.CONCAT(*parts, dim=axis)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueeze(part, axis) for part in parts], axis)
+
+
+def repeat(x: Value, count: int, axis: int) -> Value:
+    """Each element `count` times in a row, as `numpy.repeat`."""
+    axis = axis_of(axis, x.rank)
+    spread = unsqueeze(x, axis + 1)
+    spread = broadcast_to(spread, replaced(spread.shape, axis + 1, count))
+    return reshape(spread, replaced(x.shape, axis, x.shape[axis] * count))
+
+
+def tile(x: Value, counts: Sequence[int]) -> Value:
+    """The whole of `x`, `counts[i]` times along axis i, as `numpy.tile`."""
+    x = reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
+    for axis, count in enumerate(counts, x.rank - len(counts)):
+        spread = unsqueeze(x, axis)
+        spread = broadcast_to(spread, replaced(spread.shape, axis, count))
+        x = reshape(spread, replaced(x.shape, axis, x.shape[axis] * count))
+    return x
+
+
+def pad(
+    x: Value,
+    edges: Sequence[Sequence[int]],
+    fill: Operand = 0,
+    interior: Sequence[int] | None = None,
+) -> Value:
+    """Pads each axis by its (low, high) pair; a negative edge cuts. `interior` elements go between
+    neighbours first. `fill` is a number or a one-element tensor."""
+    require(len(edges) == x.rank, "pad needs a pair for each axis", x.type, edges)
+    if isinstance(fill, Value):
+        if (fixed := splat(fill)) is None:
+            inside = pad(full_like(x, True, BOOL), edges, False, interior)
+            return where(inside, pad(x, edges, 0, interior), reshape(fill, ()))
+        fill = fixed
+    for axis, gap in enumerate(interior or ()):
+        if gap and (size := x.shape[axis]) > 1:
+            gaps = [(0, gap * (other == axis + 1)) for other in range(x.rank + 1)]
+            spread = pad(unsqueeze(x, axis + 1), gaps, fill)
+            x = slice_axis(
+                reshape(spread, replaced(x.shape, axis, size * (gap + 1))), axis, 0, -gap
+            )
+    shape = [size + low + high for size, (low, high) in zip(x.shape, edges, strict=True)]
+    require(min(shape, default=0) >= 0, "pad cuts more than there is", x.type, edges)
+    begins = [max(0, -low) for low, _ in edges]
+    ends = [size + min(0, high) for size, (_, high) in zip(x.shape, edges, strict=True)]
+    if any(begin >= end for begin, end in zip(begins, ends, strict=True)):
+        return full(x.graph, shape, fill, x.dtype)
+    x = slice_box(x, begins, ends)
+    padding = ints(max(0, edge) for pair in edges for edge in pair)
+    return ops.PAD(x, padding=padding, value=Dense(number(fill, x.dtype))) if any(padding) else x
+
+
+def pad_axis(x: Value, axis: int, low: int, high: int, fill: Operand = 0) -> Value:
+    axis = axis_of(axis, x.rank)
+    return pad(x, [(low, high) if other == axis else (0, 0) for other in range(x.rank)], fill)

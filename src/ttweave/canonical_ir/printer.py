@@ -1,0 +1,91 @@
+"""Prints a graph in tt-mlir's TTIR syntax, one operation a line."""
+
+from collections.abc import Callable
+
+from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.graph import Graph, Role, Value
+from ttweave.canonical_ir.mlir_text import SPELLINGS, location_suffix, properties, quoted, spell
+from ttweave.canonical_ir.op import Op
+
+
+def _segments(node: Value, optional: int, required: int = 1) -> dict[str, str]:
+    present = [int(i < len(node.operands)) for i in range(required + optional)]
+    return {"operandSegmentSizes": str(SPELLINGS["i32 array"](present))}
+
+
+def _norm(node: Value) -> dict[str, str]:
+    return {"normalized_shape": f"array<i64: {node.shape[-1]}>", **_segments(node, 2)}
+
+
+def _repeats(node: Value) -> dict[str, str]:
+    sizes = zip(node.operands[0].shape, node.shape, strict=True)
+    repeats = [after if before == 1 else 1 for before, after in sizes]
+    return {"broadcast_dimensions": str(SPELLINGS["i64 array"](repeats))}
+
+
+# Attributes that tt-mlir asks for, and that the canonical form fixes or implies.
+_IMPLIED: dict[Op, Callable[[Value], dict[str, str]]] = {
+    ops.BROADCAST: _repeats,
+    ops.LAYER_NORM: _norm,
+    ops.RMS_NORM: _norm,
+    ops.ATTENTION: lambda node: _segments(node, 2, 3),
+    ops.SOFTMAX: lambda _: {"numericStable": "true"},
+    ops.SORT: lambda _: {"stable": "true"},
+    ops.MAX_POOL2D: lambda _: {"ceil_mode": "false"},
+}
+
+
+def print_graph(graph: Graph, *, locations: bool = True) -> str:
+    """The graph as a module. New state follows the results, marked `ttweave.updates`."""
+    names = {argument: f"%arg{i}" for i, argument in enumerate(graph.arguments)}
+    lines, count = [], 0
+    for node in graph.nodes():
+        if node.op in (ops.ARGUMENT, ops.OUTPUT, ops.UPDATE):
+            continue
+        if node.op is ops.RESULT:
+            names[node] = f"{names[node.operands[0]]}#{node.attrs['index']}"
+            continue
+        target, result = "", "()"
+        if node.op.pure:
+            names[node], count = f"%{count}", count + 1
+            target, result = f"{names[node]} = ", str(node.type)
+            if isinstance(node.type, tuple):
+                target = f"{names[node]}:{len(node.type)} = "
+        attrs = spell(node.op.attrs, node.attrs)
+        attrs |= _IMPLIED[node.op](node) if node.op in _IMPLIED else {}
+        operands = ", ".join(names[operand] for operand in node.operands)
+        types = ", ".join(str(operand.type) for operand in node.operands)
+        lines.append(
+            f'    {target}"{node.op}"({operands}){properties(attrs)} : ({types}) -> {result}'
+            + (location_suffix(node.location) if locations else "")
+        )
+    returned = graph.outputs + [root for root in graph.roots if root.op is ops.UPDATE]
+    arguments = ", ".join(f"{names[a]}: {_argument(a)}" for a in graph.arguments)
+    values = ", ".join(names[root.operands[0]] for root in returned)
+    types = ", ".join(str(root.type) for root in returned)
+    return "\n".join(
+        [
+            "module {",
+            f"  func.func @main({arguments}) -> ({', '.join(map(_result, returned))}) {{",
+            *lines,
+            f"    return {values} : {types}" if returned else "    return",
+            "  }",
+            "}\n",
+        ]
+    )
+
+
+def _argument(value: Value) -> str:
+    argument = value.attrs["argument"]
+    kind = "parameter" if argument.role is Role.PARAMETER else "input"
+    attrs = (
+        f"ttcore.argument_type = #ttcore.argument_type<{kind}>, ttir.name = {quoted(argument.name)}"
+    )
+    return f"{value.type} {{{attrs}{', ttweave.state' if argument.role is Role.STATE else ''}}}"
+
+
+def _result(root: Value) -> str:
+    if root.op is ops.UPDATE:
+        return f"{root.type} {{ttweave.updates = {quoted(root.attrs['state'].name)}}}"
+    name = root.attrs["name"]
+    return f"{root.type} {{ttir.name = {quoted(name)}}}" if name else str(root.type)

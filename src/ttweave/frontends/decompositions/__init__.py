@@ -1,0 +1,1 @@
+"""Source ops that several frontends have, written once in canonical TTIR."""

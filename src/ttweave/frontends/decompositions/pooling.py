@@ -1,0 +1,46 @@
+"""Max and sum pooling over any axes."""
+
+import operator
+from collections.abc import Sequence
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import builder as tt
+
+Sizes = Sequence[int]
+
+
+def max_pool(x: Value, window: Sizes, stride: Sizes, edges: tt.Edges, dilation: Sizes) -> Value:
+    """Each argument has an entry for every axis of `x`. Padding never wins."""
+    still = [a for a in range(x.rank) if (window[a], stride[a], *edges[a]) == (1, 1, 0, 0)]
+    if (
+        x.rank == 4
+        and x.dtype.is_float
+        and x.size
+        and len(still) >= 2
+        and min(map(min, edges)) >= 0
+    ):
+        batch, channel = still[0], still[1] if 3 not in still else 3
+        plane = [axis for axis in range(4) if axis not in (batch, channel)]
+        order = [batch, *plane, channel]
+        pooled = tt.max_pool2d(
+            tt.permute(x, order),
+            [window[axis] for axis in plane],
+            [stride[axis] for axis in plane],
+            [edges[axis] for axis in plane],
+            [dilation[axis] for axis in plane],
+        )
+        return tt.permute(pooled, tt.inverse(order))
+    return tt.reduce_windows(tt.maximum, x, x.dtype.lowest, window, stride, edges, dilation)
+
+
+def sum_pool(x: Value, window: Sizes, stride: Sizes, edges: tt.Edges, dilation: Sizes) -> Value:
+    """Each argument has an entry for every axis of `x`. Padding counts as zero."""
+    whole = [
+        a for a in range(x.rank) if (window[a], dilation[a], *edges[a]) == (x.shape[a], 1, 0, 0)
+    ]
+    x = tt.sum(x, whole, keep=True)
+    window = [1 if axis in whole else size for axis, size in enumerate(window)]
+    wide = tt.widened(x) if max(window, default=1) > 1 else x
+    return tt.cast(
+        tt.reduce_windows(operator.add, wide, 0, window, stride, edges, dilation), x.dtype
+    )

@@ -1,0 +1,125 @@
+"""General contractions and convolutions, as matmul and conv2d."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.op import require
+from ttweave.canonical_ir.types import F32
+
+Axes = Sequence[int]
+
+
+def dot_general(a: Value, b: Value, contract: tuple[Axes, Axes], batch: tuple[Axes, Axes]) -> Value:
+    """The result's axes are the batch axes, then `a`'s free axes, then `b`'s."""
+    free_a = [i for i in range(a.rank) if i not in (*contract[0], *batch[0])]
+    free_b = [i for i in range(b.rank) if i not in (*contract[1], *batch[1])]
+    outer = [a.shape[i] for i in batch[0]]
+    rows, columns = [a.shape[i] for i in free_a], [b.shape[i] for i in free_b]
+    inner = math.prod(a.shape[i] for i in contract[0])
+    a = tt.permute(a, [*batch[0], *free_a, *contract[0]])
+    b = tt.permute(b, [*batch[1], *contract[1], *free_b])
+    a = tt.reshape(a, [*outer, math.prod(rows), inner] if outer else [*(rows or [1]), inner])
+    b = tt.reshape(b, [*outer, inner, math.prod(columns)])
+    if a.dtype.is_bool:
+        return tt.reshape(tt.matmul(_counted(a), _counted(b)) > 0, outer + rows + columns)
+    return tt.reshape(tt.matmul(a, b), outer + rows + columns)
+
+
+def _counted(flags: Value) -> Value:
+    return tt.where(flags, tt.full(flags.graph, (), 1, F32), 0)
+
+
+def convolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    stride: Axes,
+    edges: tt.Edges,
+    dilation: Axes,
+    groups: int = 1,
+    input_dilation: Axes | None = None,
+) -> Value:
+    """Any number of spatial axes. Input and result are N, C, spatial...; the weight is
+    O, I/groups, spatial.... `edges` has a (low, high) pair for each spatial axis."""
+    require(x.rank == weight.rank == len(stride) + 2, "ranks do not match", x.type, weight.type)
+    x = tt.moveaxis(x, 1, -1)
+    if input_dilation:
+        x = tt.pad(x, [(0, 0)] * x.rank, 0, [0, *(gap - 1 for gap in input_dilation), 0])
+    convolve = _convolve if x.dtype.is_float else _convolve_by_taps
+    result = convolve(x, weight, list(stride), list(edges), list(dilation), groups)
+    return tt.moveaxis(result + tt.reshape(bias, [-1]) if bias else result, -1, 1)
+
+
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    stride: Axes,
+    edges: tt.Edges,
+    dilation: Axes,
+    output_padding: Axes,
+    groups: int = 1,
+) -> Value:
+    """As `convolution`, with Torch's and ONNX's weight: I, O/groups, spatial...."""
+    inputs, outputs, *kernel = weight.shape
+    weight = tt.transpose(tt.reshape(weight, [groups, inputs // groups, outputs, *kernel]), 1, 2)
+    weight = tt.reshape(weight, [groups * outputs, inputs // groups, *kernel])
+    weight = tt.flip(weight, range(2, weight.rank))
+    reach = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
+    full = [
+        (far - low, far - high + extra)
+        for far, (low, high), extra in zip(reach, edges, output_padding, strict=True)
+    ]
+    return convolution(
+        x, weight, bias, stride=[1] * len(kernel), edges=full, dilation=dilation, groups=groups,
+        input_dilation=stride,
+    )  # fmt: skip
+
+
+def _convolve(
+    x: Value, weight: Value, stride: list[int], edges: list[Axes], dilation: list[int], groups: int
+) -> Value:
+    """Channels-last. Missing spatial axes are added, and extra ones summed out tap by tap."""
+    if len(stride) == 2:
+        return tt.conv2d(x, weight, stride=stride, edges=edges, dilation=dilation, groups=groups)
+    if len(stride) < 2:
+        x, weight = tt.unsqueeze(x, 1), tt.unsqueeze(weight, 2)
+        flat = _convolve(x, weight, [1, *stride], [(0, 0), *edges], [1, *dilation], groups)
+        return tt.squeeze(flat, 1)
+    terms = []
+    taps = tt.window_taps(tt.pad_axis(x, 1, *edges[0]), 1, weight.shape[2], stride[0], dilation[0])
+    for i, tap in enumerate(taps):
+        planes = tt.reshape(tap, [tap.shape[0] * tap.shape[1], *tap.shape[2:]])
+        kernel = tt.squeeze(tt.slice_axis(weight, 2, i, i + 1), 2)
+        term = _convolve(planes, kernel, stride[1:], edges[1:], dilation[1:], groups)
+        terms.append(tt.reshape(term, tap.shape[:2] + term.shape[1:]))
+    return reduce(operator.add, terms)
+
+
+def _convolve_by_taps(
+    x: Value, weight: Value, stride: list[int], edges: list[Axes], dilation: list[int], groups: int
+) -> Value:
+    """Channels-last, as one product of gathered windows: TT-NN has no integer convolution."""
+    filters, channels, *kernel = weight.shape
+    taps = all_taps(
+        tt.pad(x, [(0, 0), *edges, (0, 0)]), [1, *kernel, 1], [1, *stride, 1], [1, *dilation, 1]
+    )
+    pixels = taps[0].shape[:-1]
+    columns = tt.reshape(tt.stack(taps, -1), [math.prod(pixels), groups, channels * len(taps)])
+    kernels = tt.reshape(weight, [groups, filters // groups, channels * len(taps)])
+    grouped = dot_general(columns, kernels, ([2], [2]), ([1], [0]))
+    return tt.reshape(tt.transpose(grouped, 0, 1), [*pixels, filters])
+
+
+def all_taps(x: Value, window: Axes, stride: Axes, dilation: Axes) -> list[Value]:
+    """`window_taps` over every axis, in row-major order of the window."""
+    taps = [x]
+    for axis, spec in enumerate(zip(window, stride, dilation, strict=True)):
+        taps = [tap for partial in taps for tap in tt.window_taps(partial, axis, *spec)]
+    return taps

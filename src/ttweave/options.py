@@ -1,0 +1,98 @@
+"""The options of a compile. The API's keywords are the CLI's long options."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ttweave.canonical_ir.types import DTYPES, DType, Shape, dtype_of
+from ttweave.errors import CompileError
+
+_DTYPE_NAMES = {
+    **DTYPES,
+    **{dtype.numpy.name: dtype for dtype in DTYPES.values()},
+    **{name.replace("ui", "u"): dtype for name, dtype in DTYPES.items()},
+}
+
+
+class InputSpec(NamedTuple):
+    """What `--input` says of one input. Without a `dtype`, the model's own holds."""
+
+    shape: Shape
+    dtype: DType | None
+
+
+@dataclass(frozen=True)
+class Options:
+    opt_level: int = 2
+    precision: str = "source"
+    arch: str | None = None
+    system_desc: Path | None = None
+    dim: Mapping[str, int] = field(default_factory=dict)
+    input: Mapping[str, InputSpec] = field(default_factory=dict)
+    weights: Path | None = None
+    dump_ir: Path | None = None
+    progress: Callable[[str], None] = lambda _stage: None
+
+
+_CHOICES = {
+    "opt_level": (0, 1, 2),
+    "precision": ("source", "bf16", "bfp8"),
+    "arch": ("blackhole", "wormhole"),
+}
+
+
+def parse_options(**given: Any) -> Options:
+    """Checks and converts the keywords of `compile`. None stands for the default."""
+    known = [option.name for option in fields(Options)]
+    for name in given.keys() - known:
+        raise CompileError(f"unknown option {name!r}; the options are {', '.join(known)}")
+    given = {name: value for name, value in given.items() if value is not None}
+    for name, choices in _CHOICES.items():
+        if name in given and given[name] not in choices:
+            raise CompileError(f"{name} must be one of {list(choices)}, got {given[name]!r}")
+    if "arch" in given and "system_desc" in given:
+        raise CompileError("give arch or system_desc, not both: a descriptor names its own chip")
+    for name in given.keys() & {"system_desc", "weights", "dump_ir"}:
+        given[name] = Path(given[name])
+    given["dim"] = {name: _size(name, size) for name, size in _pairs(given.get("dim", ()))}
+    given["input"] = {name: _input(name, spec) for name, spec in _pairs(given.get("input", ()))}
+    return Options(**given)
+
+
+def _pairs(given: Mapping[str, Any] | Iterable[str]) -> list[tuple[str, Any]]:
+    if isinstance(given, Mapping):
+        return list(given.items())
+    pairs: dict[str, str] = {}
+    for text in [given] if isinstance(given, str) else given:
+        name, _, value = (part.strip() for part in text.rpartition("="))
+        if not name:
+            raise CompileError(f"expected NAME=VALUE, got {text!r}")
+        if pairs.setdefault(name, value) != value:
+            raise CompileError(f"{name} is given twice, as {pairs[name]} and as {value}")
+    return list(pairs.items())
+
+
+def _size(name: str, size: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", str(size)):
+        raise CompileError(f"dimension {name} must be a whole number, got {size!r}")
+    return int(str(size))
+
+
+def _input(name: str, spec: Any) -> InputSpec:
+    """Takes "1x3x224x224:f32", a shape, or anything with a `shape` and a `dtype`."""
+    if hasattr(spec, "shape"):
+        dtype = spec.dtype
+        keep = dtype is None or isinstance(dtype, DType)
+        return InputSpec(tuple(spec.shape), dtype if keep else dtype_of(dtype))
+    if not isinstance(spec, str):
+        return InputSpec(tuple(_size(name, size) for size in spec), None)
+    sizes, _, dtype = spec.lower().replace(" ", "").partition(":")
+    if not re.fullmatch(r"([0-9]+(x[0-9]+)*)?", sizes) or (dtype and dtype not in _DTYPE_NAMES):
+        raise CompileError(
+            f"input {name} must look like 1x3x224x224:f32, with a type among "
+            f"{', '.join(DTYPES)}; got {spec!r}"
+        )
+    shape = tuple(_size(name, size) for size in sizes.split("x") if size)
+    return InputSpec(shape, _DTYPE_NAMES.get(dtype))
