@@ -1,0 +1,316 @@
+"""Convolution and pooling."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.op import require
+from ttweave.canonical_ir.types import I64
+from ttweave.errors import CompileError
+from ttweave.frontends.decompositions import pooling, products
+from ttweave.frontends.onnx.converters.indexing import positions
+from ttweave.frontends.onnx.registry import Call, Ints, converts, one_of
+from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape
+
+MAX_WINDOW = 1 << 16
+_AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def check_window(kernel: Sequence[int]) -> None:
+    fits = min(kernel, default=0) > 0 and math.prod(kernel) <= MAX_WINDOW
+    require(fits, f"a window must hold 1 to {MAX_WINDOW} elements", list(kernel))
+
+
+def _halves(total: int, auto_pad: str) -> tuple[int, int]:
+    """The odd element goes at the end for SAME_UPPER, and otherwise at the start."""
+    low = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return low, total - low
+
+
+class Window(NamedTuple):
+    """A sliding window, with an entry for each spatial axis."""
+
+    kernel: Ints
+    stride: Ints
+    edges: tuple[tuple[int, int], ...]
+    dilation: Ints
+
+    @classmethod
+    def of(
+        cls,
+        sizes: Ints,
+        kernel: Ints,
+        strides: Ints,
+        pads: Ints,
+        dilations: Ints = (),
+        auto_pad: str = "NOTSET",
+    ) -> "Window":
+        """From ONNX's attributes, of which the empty ones take their defaults."""
+        one_of("auto_pad", auto_pad, *_AUTO_PADS)
+        rank = len(sizes)
+        strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+        pads = pads if pads and auto_pad != "VALID" else (0,) * (2 * rank)
+        fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+        fits = fits and all(0 < number < 2**31 for number in (*kernel, *strides, *dilations))
+        require(rank and fits, f"not a window over {rank} axes", kernel, strides, pads, dilations)
+        window = cls(kernel, strides, tuple(zip(pads[:rank], pads[rank:], strict=True)), dilations)
+        if auto_pad.startswith("SAME"):
+            spans = zip(sizes, strides, window.spans, strict=True)
+            totals = [max(0, (size - 1) // step * step + span - size) for size, step, span in spans]
+            window = window._replace(edges=tuple(_halves(total, auto_pad) for total in totals))
+        check_shape(window.padded(sizes))
+        return window
+
+    @property
+    def spans(self) -> list[int]:
+        return [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)]
+
+    def padded(self, sizes: Ints) -> list[int]:
+        return [size + sum(pair) for size, pair in zip(sizes, self.edges, strict=True)]
+
+    def counts(self, sizes: Ints) -> list[int]:
+        axes = zip(self.padded(sizes), self.spans, self.stride, strict=True)
+        return [(size - span) // step + 1 for size, span, step in axes]
+
+    def with_ceiling(self, sizes: Ints) -> "Window":
+        """Padded further, for a last window that starts inside the input but overhangs it."""
+        edges = []
+        for size, span, step, (low, high) in zip(
+            sizes, self.spans, self.stride, self.edges, strict=True
+        ):
+            last = -(-(size + low + high - span) // step) * step
+            edges.append((low, max(high, last + span - size - low) if last < size + low else high))
+        return self._replace(edges=tuple(edges))
+
+    def over_all_axes(self) -> "Window":
+        """For N, C, spatial...."""
+        kernel, stride, edges, dilation = self
+        return Window((1, 1, *kernel), (1, 1, *stride), ((0, 0), (0, 0), *edges), (1, 1, *dilation))
+
+
+def _kernel(weight: Value, kernel_shape: Ints) -> Ints:
+    kernel = weight.shape[2:]
+    require(kernel_shape in ((), kernel), "kernel_shape is not the weight's", kernel_shape, kernel)
+    check_window(kernel)
+    return kernel
+
+
+@converts("Conv")
+def conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    w = Window.of(x.shape[2:], _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
+    return products.convolution(
+        x, weight, bias, stride=w.stride, edges=w.edges, dilation=w.dilation, groups=group
+    )
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    sizes = x.shape[2:]
+    w = Window.of(sizes, _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
+    extra, edges = output_padding or (0,) * len(sizes), w.edges
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(sizes) :] or np.multiply(sizes, w.stride).tolist()
+        axes = zip(sizes, w.stride, w.spans, extra, wanted, strict=True)
+        totals = [(size - 1) * step + span + more - out for size, step, span, more, out in axes]
+        edges = tuple(_halves(total, auto_pad) if total > 0 else (0, total) for total in totals)
+    return products.conv_transpose(
+        x, weight, bias, stride=w.stride, edges=edges, dilation=w.dilation, output_padding=extra,
+        groups=group,
+    )  # fmt: skip
+
+
+def _pool_windows(
+    x: Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints, auto_pad: str, ceil: int
+) -> tuple[Window, Window]:
+    """The window as declared, and as it slides."""
+    sizes = x.shape[2:]
+    declared = Window.of(sizes, kernel, strides, pads, dilations, auto_pad)
+    if kernel != sizes:
+        check_window(kernel)
+    return declared, declared.with_ceiling(sizes) if ceil else declared
+
+
+@converts("MaxPool")
+def max_pool(
+    x: Value,
+    *,
+    call: Call,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> tuple[Value, Value | None]:
+    check_window(kernel_shape)
+    _, window = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = window.over_all_axes()
+    if x.rank == 3:  # as one row of an image, which TT-NN pools in one op
+        row = Window(*((one[0], *one) for one in window))  # type: ignore[arg-type]
+        pooled = tt.squeeze(pooling.max_pool(tt.unsqueeze(x, 0), *row), 0)
+    else:
+        pooled = pooling.max_pool(x, *window)
+    return pooled, _max_positions(x, pooled, window, storage_order) if call.wants(1) else None
+
+
+def _max_positions(x: Value, pooled: Value, window: Window, column_major: int) -> Value:
+    """Where in the flattened input each window first has its maximum."""
+    spatial = range(2, x.rank)
+    order = [0, 1, *(reversed(spatial) if column_major else spatial)]
+    place = tt.linear_index([positions(x, axis) for axis in order], [x.shape[a] for a in order])
+    values, places = (
+        products.all_taps(padded, window.kernel, window.stride, window.dilation)
+        for padded in (tt.pad(x, window.edges), tt.pad(place, window.edges, -1))
+    )
+    found = places[-1]
+    for value, place in zip(values[::-1], places[::-1], strict=True):
+        found = tt.where((tt.equal(value, pooled) | tt.isnan(value)) & (place >= 0), place, found)
+    return tt.cast(found, I64)
+
+
+@converts("AveragePool")
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    declared, w = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    # What ceil_mode adds is not padding to Torch and onnxruntime, but is to ONNX's reference.
+    # A plain window may come from Torch and follows it. Nothing settles a dilated one.
+    if count_include_pad and w != declared and max(w.dilation) > 1:
+        raise CompileError(
+            "runtimes disagree on whether a dilated window counts what ceil_mode makes it "
+            "overhang; write the overhang as pads, or set count_include_pad to 0"
+        )
+    total = pooling.sum_pool(tt.widened(x), *w.over_all_axes())
+    divisor = tt.full(x.graph, (), 1, total.dtype)
+    for axis, (low, high) in enumerate(declared.edges):
+        check_shape([total.shape[axis + 2], w.kernel[axis]], MAX_COMPUTED)
+        starts = np.arange(total.shape[axis + 2]) * w.stride[axis] - low
+        taps = starts[:, None] + np.arange(w.kernel[axis]) * w.dilation[axis]
+        before, after = (low, high) if count_include_pad else (0, 0)
+        counts = ((taps >= -before) & (taps < x.shape[axis + 2] + after)).sum(1)
+        counted = x.graph.constant(np.maximum(counts, 1), total.dtype)
+        divisor *= tt.unbroadcast(tt.channel_vector(counted, total, axis + 2))
+    return tt.cast(total / divisor, x.dtype)
+
+
+def p_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
+    """`total` sums over whatever the norm is taken of."""
+    require(p > 0, "p must be positive", p)
+    wide = tt.widened(x)
+    if p == 1:
+        return total(tt.abs(wide))
+    if p == 2:
+        return tt.sqrt(total(wide * wide))
+    return tt.power(total(tt.power(tt.abs(wide), p)), 1 / p)
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    _, w = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    return tt.cast(p_norm(x, p, lambda terms: pooling.sum_pool(terms, *w.over_all_axes())), x.dtype)
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return tt.mean(x, range(2, x.rank), keep=True)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return tt.max(x, range(2, x.rank), keep=True)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return tt.cast(p_norm(x, p, lambda terms: tt.sum(terms, range(2, x.rank), keep=True)), x.dtype)
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Ints = (),
+    *,
+    call: Call,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    w = Window.of(x.shape[2:], kernel_shape, strides, (0,) * len(pads))
+    cut = [sum(pads[axis :: len(w.kernel)]) for axis in range(len(w.kernel))]
+    axes = zip(x.shape[2:], w.stride, w.kernel, cut, strict=True)
+    shape = output_shape or (*x.shape[:2], *((n - 1) * step + k - c for n, step, k, c in axes))
+    check_shape(shape)
+    zeros = tt.full(x.graph, [math.prod(shape)], 0, x.dtype)
+    return tt.reshape(tt.put(zeros, call.index(indices), x), shape)
+
+
+@converts("Col2Im")
+def columns_to_image(
+    x: Value,
+    image_shape: Ints,
+    block_shape: Ints,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    check_window(block_shape)
+    w = Window.of(image_shape, block_shape, strides, pads, dilations)
+    counts, padded = w.counts(image_shape), w.padded(image_shape)
+    blocks = tt.reshape(x, (x.shape[0], -1, math.prod(block_shape), *counts))
+    require(x.shape[2:] == (math.prod(counts),), "the blocks do not tile the image", x.type, counts)
+    image = tt.full(x.graph, (), 0, x.dtype)
+    for tap, offsets in enumerate(np.ndindex(*block_shape)):
+        axes = zip(offsets, w.dilation, counts, w.stride, padded, strict=True)
+        edges = [(i * gap, size - i * gap - (n - 1) * step - 1) for i, gap, n, step, size in axes]
+        plane = tt.squeeze(tt.slice_axis(blocks, 2, tap, tap + 1), 2)
+        image += tt.pad(plane, [(0, 0), (0, 0), *edges], 0, [0, 0, *(s - 1 for s in w.stride)])
+    return tt.pad(image, [(-low, -high) for low, high in w.over_all_axes().edges])
