@@ -23,7 +23,8 @@ class Function(NamedTuple):
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     opsets = {domain_name(entry.domain): entry.version for entry in imports}
-    if not 0 < opsets.get("", 1) <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not 0 < opsets.get("", 1) <= newest:
         raise CompileError(
             f"the model uses opset {opsets['']}, and the onnx package knows 1 to {newest}; "
             "upgrade onnx, or export with an older opset"

@@ -149,6 +149,8 @@ class Importer:
         for name, attribute in node.attributes.items():
             reference = attribute.proto.ref_attr_name
             if found := scope.attributes.get(reference) if reference else attribute:
+                if reference and found.body and found.body.free:
+                    raise CompileError("a graph that is passed to a function cannot capture values")
                 attributes[name] = found
         if self._local and node.key in self._local:
             scope = replace(scope, prefix=f"{self.graph.location.place}/")
@@ -226,8 +228,6 @@ class _Closure:
 
     def __init__(self, importer: Importer, body: Body, names: Names, scope: Scope) -> None:
         self._importer, self._body, self._scope = importer, body, scope
-        if missing := [name for name in body.free if name not in names]:
-            raise CompileError(f"nothing defines the value {missing[0]!r}")
         self._captured = {name: names[name] for name in body.free}
         self.output_types = body.output_types
 

@@ -63,6 +63,10 @@ class Call:
         A branch that is not taken may hold any index, so there it is 0."""
         if not index.dtype.is_integer:
             raise CompileError(f"indices must be integers, got {index.type}")
+        if size is not None and index.op is ops.CONSTANT and not self.guard:
+            fixed = index.attrs["value"].array
+            if (outside := fixed[(fixed < -size) | (fixed >= size)]).size:
+                raise CompileError(f"index {outside[0]} is out of range for an axis of size {size}")
         index = index if size is None else tt.wrap_index(index, size)
         return tt.where(self.guard, index, 0) if self.guard else index
 
@@ -76,15 +80,13 @@ def describe(item: object) -> str:
 
 
 class NotConstantError(CompileError):
-    """An operand that must be known while compiling depends on the model's `inputs`."""
+    """A value that must be known while compiling depends on the model's `inputs`.
+    A `{}` in the reason stands for them."""
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, reason: str) -> None:
         arguments = (node for node in post_order([value]) if node.op is ops.ARGUMENT)
         self.inputs: list[str] = [a.attrs["argument"].name for a in arguments if not a.static]
-        super().__init__(
-            f"must be known while compiling, but depends on the values of {', '.join(self.inputs)}; "
-            "make it a constant or an initializer"
-        )
+        super().__init__(reason.replace("{}", f"input {', '.join(self.inputs)}", 1))
 
 
 def static(item: object) -> Array:
@@ -93,7 +95,9 @@ def static(item: object) -> Array:
         return np.asarray(_instance(int, float, tuple)(item))
     check_shape(item.shape, _MAX_STATIC)
     if (array := known(item)) is None:
-        raise NotConstantError(item)
+        raise NotConstantError(
+            item, "must be known while compiling, but depends on {}; make it a constant"
+        )
     return array
 
 

@@ -1,5 +1,6 @@
 """Branches, loops and sequences. A program has no control flow, so all of it is unrolled."""
 
+import itertools
 from collections.abc import Sequence
 
 from ttweave.canonical_ir import Graph, Value, known
@@ -7,13 +8,28 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I64, Array
 from ttweave.errors import CompileError
-from ttweave.frontends.onnx.converters.shapes import MAX_PARTS
-from ttweave.frontends.onnx.registry import Call, Ints, Item, Subgraph, Tensors, converts, describe
+from ttweave.frontends.onnx.registry import (
+    Call,
+    Ints,
+    Item,
+    NotConstantError,
+    Subgraph,
+    Tensors,
+    converts,
+    describe,
+)
 from ttweave.frontends.onnx.tensors import element_type
 
-MAX_OPEN_ITERATIONS = 10_000
-"""How long a loop without a trip count may take to make its condition false."""
+MAX_STEPS = 10_000
 _ENDLESS = 2**31 - 1  # exporters write the largest integer for "no trip count"
+
+
+def check_steps(count: int) -> None:
+    if count > MAX_STEPS:
+        raise CompileError(
+            f"a loop is unrolled, and may take {MAX_STEPS:,} steps at most; "
+            "export one step, and run the loop in the caller"
+        )
 
 
 def _tensor(item: Item) -> Value:
@@ -38,9 +54,10 @@ def _either(flag: Value, a: Item, b: Item) -> Item:
     if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
         return [_tensor(_either(flag, *pair)) for pair in zip(a, b, strict=True)]
     if not (isinstance(a, Value) and isinstance(b, Value) and a.type is b.type):
-        raise CompileError(
-            f"a result is {describe(a)} or {describe(b)} by a condition that depends on the "
-            "inputs, but every shape must be static; make the condition a constant"
+        raise NotConstantError(
+            flag,
+            f"a result is {describe(a)} or {describe(b)} depending on {{}}, but every shape must "
+            "be static; make the condition a constant",
         )
     return tt.where(flag, a, b)
 
@@ -64,31 +81,28 @@ def loop(
     count = trip_count if trip_count is not None and trip_count < _ENDLESS else None
     running = _flag(condition) if condition else graph.constant(True, BOOL)
     scans: list[list[Item]] = [[] for _ in body.output_types[1 + len(state) :]]
-    steady = condition is None
-    for iteration in range(MAX_OPEN_ITERATIONS + 1 if count is None else count):
+    wants_scans = any(map(call.wants, range(len(state), len(call.outputs))))
+    steady = False  # whether the body hands its condition on unchanged
+    for iteration in itertools.count() if count is None else range(count):
         if (decided := _decided(running)) is False:
             break
-        if decided is None and (
-            count is None or any(map(call.wants, range(len(state), len(call.outputs))))
-        ):
-            raise CompileError(
-                "how often the loop runs depends on the inputs; give it a constant trip count and "
-                "no scan outputs, or export one step and run the loop in the caller"
+        if decided is None and (count is None or wants_scans):
+            raise NotConstantError(
+                running,
+                "how often the loop runs depends on {}; give it a constant trip count and no scan "
+                "outputs, or export one step and run the loop in the caller",
             )
-        require(
-            count or iteration < MAX_OPEN_ITERATIONS, "the loop does not end in time", iteration
-        )
         guard = None if decided else running
         runs = count if count and (steady or guard) else 1
-        again, *results = body(
-            graph.constant(iteration, I64), running, *state, guard=guard, runs=runs
-        )
+        check_steps(max(runs, iteration + 1))
+        number = graph.constant(iteration, I64)
+        again, *results = body(number, running, *state, guard=guard, runs=runs)
         for scan, result in zip(scans, results[len(state) :], strict=True):
             scan.append(result)
         pairs = zip(results[: len(state)], state, strict=True)
         state = [_either(guard, new, old) if guard else new for new, old in pairs]
-        if condition:
-            steady, running = again is running, _flag(again) & guard if guard else _flag(again)
+        # Runtimes obey the body's condition even where the node has none.
+        steady, running = again is running, _flag(again) & guard if guard else _flag(again)
     return *state, *_stacked(graph, scans, body, [0] * len(scans))
 
 
@@ -133,6 +147,7 @@ def scan(
     lengths = {x.shape[tt.axis_of(axis, x.rank)] for x, axis, _ in inputs}
     require(len(lengths) == 1, "scanned inputs need one length", *sorted(lengths))
     length = lengths.pop()
+    check_steps(length)
     scans: list[list[Item]] = [[] for _ in body.output_types[len(state) :]]
     for step in range(length):
         slices = [element(x, axis, length - 1 - step if back else step) for x, axis, back in inputs]
@@ -156,7 +171,7 @@ def batched_scan(
 ) -> tuple[Item, ...]:
     """In opset 8 every operand has a batch axis in front."""
     require(sequence_lens is None, "sequences must have one length", "sequence_lens")
-    require(operands[0].shape[0] <= MAX_PARTS, "the batch is too large to unroll", operands[0].type)
+    check_steps(operands[0].shape[0] * operands[-1].shape[1])
     rows = [
         scan(
             *(element(x, 0, row) for x in operands),
@@ -209,10 +224,12 @@ def split_to_sequence(
 ) -> Tensors:
     size = x.shape[tt.axis_of(axis, x.rank)]
     if split is not None and split.ndim:
+        fits = split.ndim == 1 and split.dtype.kind == "i" and (split >= 0).all()
+        require(fits, "split must be a list of sizes", split)
         return tt.split(x, split.tolist(), axis)
     each = 1 if split is None else int(split)
     require(
-        each > 0 and size <= each * MAX_PARTS, f"expected at most {MAX_PARTS} parts", size, each
+        each > 0 and size <= each * MAX_STEPS, f"expected at most {MAX_STEPS} parts", size, each
     )
     parts = [tt.slice_axis(x, axis, start, start + each) for start in range(0, size, each)]
     return parts if keepdims or split is not None else [tt.squeeze(part, axis) for part in parts]

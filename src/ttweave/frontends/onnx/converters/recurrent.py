@@ -8,13 +8,13 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.frontends.onnx.converters import elementwise
-from ttweave.frontends.onnx.converters.control import element
+from ttweave.frontends.onnx.converters.control import check_steps, element
 from ttweave.frontends.onnx.registry import Floats, Strings, choose, converts, one_of
 
-MAX_STEPS = 10_000
 Activation = Callable[[Value], Value]
 States = Sequence[Value]
 
+_ACTIVATIONS_BY_GATES = {1: 1, 3: 2, 4: 3}
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -86,10 +86,12 @@ def _unroll(
     one_of("layout", layout, 0, 1)
     x = tt.transpose(x, 0, 1) if layout else x
     (steps, batch, _), (_, _, size) = x.shape, r.shape
-    require(0 < steps <= MAX_STEPS, f"a recurrence takes 1 to {MAX_STEPS} steps", steps)
+    check_steps(steps)
     require(hidden_size in (None, size), "hidden_size is not the weights'", hidden_size, r.type)
     require(w.shape[0] == len(backwards), "expected weights for each direction", w.type)
-    zeros, each = tt.full(x.graph, (batch, size), 0, x.dtype), len(activations) // len(backwards)
+    each = choose("the number of gates", r.shape[1] / size, _ACTIVATIONS_BY_GATES)
+    require(len(activations) >= each * len(backwards), "too few activations", len(activations))
+    zeros = tt.full(x.graph, (batch, size), 0, x.dtype)
     histories, finals = [], []
     for d, backward in enumerate(backwards):
         own, recurrent = tt.split(element(b, 0, d), [w.shape[1]] * 2, 0) if b else (None, None)

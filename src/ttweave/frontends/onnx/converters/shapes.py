@@ -11,8 +11,6 @@ from ttweave.canonical_ir.types import F32, I32, I64, Array, dtype_of
 from ttweave.frontends.onnx.registry import Call, Floats, Ints, Stored, choose, converts, one_of
 from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape, element_type
 
-MAX_PARTS = 1 << 16
-
 
 @converts("Constant")
 def constant(
