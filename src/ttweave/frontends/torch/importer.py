@@ -1,0 +1,188 @@
+"""Turns a `Program` into a graph: its arguments, its state and its results."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ttweave.canonical_ir import Graph, Role, Value
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import TensorType, tensor_type
+from ttweave.errors import CompileError, Location, unsupported
+from ttweave.frontends.torch import dimensions, operators
+from ttweave.frontends.torch.arrays import from_torch, to_array
+from ttweave.frontends.torch.aten.promotion import as_value, result_type
+from ttweave.frontends.torch.interpreter import Interpreter, UnsupportedError
+from ttweave.frontends.torch.program import Block, Input, Kind, Program, Ref
+from ttweave.frontends.torch.specials import SPECIALS
+from ttweave.frontends.torch.tensors import Tensor
+from ttweave.options import Options
+
+
+def import_program(program: Program, examples: Sequence[Any], options: Options) -> Graph:
+    """State must be declared before anything folds it, but only the views' strides tell for
+    certain what is written. So a program that writes more than expected is imported again."""
+    types, sizes = dimensions.bind(program, examples, options)
+    if refused := _refused(program.block):
+        raise unsupported(refused)
+    tensors = [i for i, given in enumerate(program.inputs) if given.kind is Kind.TENSOR]
+    inputs, state = list(program.inputs), _plainly_written(program)
+    while True:
+        if state.intersection(tensors):  # such an input starts out as its example
+            saved = examples or [e for e in program.examples() if isinstance(e, torch.Tensor)]
+            for position, example in zip(tensors, saved, strict=False):
+                inputs[position] = inputs[position]._replace(data=example)
+        attempt = _Import(program, inputs, dict(zip(tensors, types, strict=True)), sizes, state)
+        if (written := attempt.run()) <= state:
+            return attempt.graph
+        state |= written
+
+
+def _refused(block: Block) -> list[Location]:
+    """The nodes that nothing could convert, whatever their arguments."""
+    refused = []
+    for node in block.walk():
+        name, where = node.location
+        if name in SPECIALS:
+            continue
+        operator = operators.find(name)
+        operator = operator and (operator.functional or operator)
+        if operator is None:
+            refused.append(node.location)
+        elif not (operator.convertible or operator.family in SPECIALS):
+            refused.append(_explained(name, operator.obstacle, where))
+    return refused
+
+
+def _explained(name: str, reason: str, where: str) -> Location:
+    return Location(f"{name} ({reason})" if reason else name, where)
+
+
+def _plainly_written(program: Program) -> set[int]:
+    positions = {Ref(name): position for position, name in enumerate(program.block.inputs)}
+    written = {output.updates for output in program.outputs if output.updates is not None}
+    for node in program.block.nodes:
+        operator = operators.find(node.location.op)
+        writes = operator and operator.in_place and not operator.reshapes_in_place
+        target = node.args[0] if node.args else node.kwargs.get("self")
+        if writes and isinstance(target, Ref) and target in positions:
+            written.add(positions[target])
+    return written
+
+
+def has_values(tensor: Any) -> bool:
+    return isinstance(tensor, np.ndarray) or not (
+        tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor)
+    )
+
+
+class _Import:
+    def __init__(
+        self,
+        program: Program,
+        inputs: list[Input],
+        types: dict[int, TensorType],
+        sizes: dict[str, int],
+        state: Collection[int],
+    ) -> None:
+        self.program, self.inputs, self.types, self.state = program, inputs, types, state
+        self.graph = Graph()
+        self.machine = Interpreter(self.graph, sizes, SPECIALS)
+        self.declared: dict[int, tuple[Tensor, Value]] = {}
+        self.by_memory: dict[int, dict[Any, int]] = {}
+
+    def run(self) -> set[int]:
+        """Builds the graph. Returns the positions of the inputs that were written."""
+        arguments = [self._argument(position) for position in range(len(self.inputs))]
+        try:
+            results = self.machine.run(self.program.block, arguments)
+        except UnsupportedError as error:
+            name, where = error.location
+            raise unsupported([_explained(name, error.reason, where)]) from None
+        self.graph.location = Location("output")
+        returned = [
+            (o, self._result(r)) for o, r in zip(self.program.outputs, results, strict=True)
+        ]
+        for output, value in returned:
+            if value and output.updates is None:
+                self.graph.output(value, output.name)
+            elif value:
+                target = arguments[output.updates]
+                target.write(tt.cast(value, target.read().dtype))
+        written = {position for position, (tensor, _) in self.declared.items() if tensor.version}
+        for position in sorted(written.intersection(self.state)):
+            tensor, argument = self.declared[position]
+            self.graph.update(argument, tensor.read())
+        self._refuse_shared_state(written)
+        return written
+
+    def _result(self, result: Any) -> Value | None:
+        if isinstance(result, Tensor):
+            return result.read()
+        if isinstance(result, int | float):
+            return as_value(self.graph, result, result_type(result))
+        if result is not None:
+            raise CompileError(f"a result must be a tensor or a number, not {result!r}"[:200])
+        return None
+
+    def _argument(self, position: int) -> Any:
+        name, kind, data, _ = self.inputs[position]
+        if kind is Kind.FIXED:
+            return data
+        if kind is Kind.SIZE:
+            return dimensions.size_of(data, self.machine.sizes)
+        self.graph.location = Location("input" if kind is Kind.TENSOR else "weight", name)
+        try:
+            if kind is Kind.WEIGHT and (first := self._first_with_memory(position)) != position:
+                return self.declared[first][0]
+            value = self._declare(position)
+        except CompileError as error:
+            raise error.at(self.graph.location) from None
+        recorded = self.program.block.recorded.get(self.program.block.inputs[position])
+        tensor = Tensor(value, None)
+        tensor.settle(partial(self.machine.layout, recorded))
+        self.declared[position] = tensor, value
+        return tensor
+
+    def _first_with_memory(self, position: int) -> int:
+        """Tied weights are one tensor under several names."""
+        data = self.inputs[position].data
+        if isinstance(data, np.ndarray):
+            return position
+        if not isinstance(data, torch.Tensor):
+            raise CompileError(f"a {type(data).__name__} cannot be compiled; only tensors can")
+        if not (has_values(data) and to_array(data).size):
+            return position
+        users = self.by_memory.setdefault(data.untyped_storage().data_ptr(), {})
+        return users.setdefault((data.data_ptr(), data.dtype, data.shape, data.stride()), position)
+
+    def _declare(self, position: int) -> Value:
+        name, kind, data, _ = self.inputs[position]
+        if kind is Kind.WEIGHT and position not in self.state and has_values(data):
+            return self.graph.weight(name, to_array(data))
+        declared = self.types.get(position) or tensor_type(
+            tuple(data.shape), from_torch(data.dtype)
+        )
+        if position in self.state:
+            initial = np.zeros(declared.shape, declared.dtype.numpy)
+            if isinstance(data, np.ndarray | torch.Tensor) and has_values(data):
+                initial[...] = to_array(data) if tuple(data.shape) == declared.shape else 0
+            return self.graph.argument(name, declared, Role.STATE, initial)
+        if kind is Kind.TENSOR:
+            return self.graph.argument(name, declared)
+        return self.graph.argument(name, declared, Role.PARAMETER)
+
+    def _refuse_shared_state(self, written: set[int]) -> None:
+        for users in self.by_memory.values():
+            if len(users) < 2:
+                continue
+            for position in written.intersection(users.values()):
+                own = to_array(self.inputs[position].data)
+                for other in (self.inputs[p] for p in users.values() if p != position):
+                    if np.may_share_memory(own, to_array(other.data)):
+                        raise CompileError(
+                            f"{self.inputs[position].name} is written and shares memory with "
+                            f"{other.name}; give each its own tensor with clone()"
+                        )

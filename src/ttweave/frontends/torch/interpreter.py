@@ -1,0 +1,269 @@
+"""Runs a block on `Tensor`s, which builds its graph. Views and writes are made functional here."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import F64
+from ttweave.errors import CompileError, Location
+from ttweave.frontends.limits import MAX_NESTING
+from ttweave.frontends.torch import operators
+from ttweave.frontends.torch.arrays import TO_TORCH, from_torch
+from ttweave.frontends.torch.aten import FACTORIES, creation, neural
+from ttweave.frontends.torch.aten.promotion import convert
+from ttweave.frontends.torch.expressions import evaluate
+from ttweave.frontends.torch.operators import Operator
+from ttweave.frontends.torch.program import Block, Node, Recorded
+from ttweave.frontends.torch.tensors import Tensor, strided_view
+from ttweave.frontends.torch.tracing import decompose, strided
+
+MALFORMED = (
+    ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError,
+)  # fmt: skip
+"""What arguments of the wrong kind, which a file may hold, make Torch or a converter raise."""
+
+Special = Callable[..., Any]
+_RUN_TIME_INDEX = {"aten.select": "index", "aten.narrow": "start"}
+_LAYOUT_LIKE = {
+    "aten.view.default": "aten.reshape.default",
+    "aten.narrow.Tensor": "aten.narrow.default",
+}
+_MAY_RETURN_ITS_INPUT = (creation.to, neural.dropout)
+
+
+class UnsupportedError(CompileError):
+    """An operator with neither a converter nor a decomposition. The reason may be empty."""
+
+
+class Interpreter:
+    """`specials` handle what is no function of values, by name; each gets the interpreter."""
+
+    def __init__(self, graph: Graph, sizes: dict[str, int], specials: dict[str, Special]) -> None:
+        self.graph = graph
+        self.sizes = sizes
+        self.specials = specials
+        self.condition: Value | None = None  # within a branch: whether it is taken
+        self.autocast = False
+        self._expanding: list[Operator] = []
+        self._recorded: Recorded | None = None
+
+    def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        outer = self.graph.location, self._recorded
+        outputs = block.run(arguments, partial(self._step, block))
+        self.graph.location, self._recorded = outer
+        return outputs
+
+    def _step(self, block: Block, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if not self._expanding:
+            self.graph.location = node.location
+        name = node.results if isinstance(node.results, str) else None
+        self._recorded = recorded = block.recorded.get(name) if name else None
+        try:
+            result = self.call(node.location.op, args, kwargs)
+            if not block.has_views:
+                result = self._unshared(result)
+            if name is None and isinstance(result, list | tuple):
+                for part, key in zip(result, node.results, strict=False):
+                    if isinstance(part, Tensor):
+                        part.settle(partial(self.layout, block.recorded.get(key)))
+            return (
+                self._settled(result, recorded, [*args, *kwargs.values()]) if recorded else result
+            )
+        except CompileError as error:
+            raise error.at(self.graph.location) from error.__cause__
+        except MALFORMED as error:
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+            raise CompileError(
+                f"its arguments do not fit ({cause})", self.graph.location
+            ) from error
+
+    def _unshared(self, result: Any) -> Any:
+        if isinstance(result, list | tuple):
+            return [self._unshared(part) for part in result]
+        is_view = isinstance(result, Tensor) and result.owner is not result
+        return self.tensor(result.read()) if is_view else result
+
+    def _settled(self, result: Any, recorded: Recorded, args: list[Any]) -> Tensor:
+        """Holds a result to the type that Torch found for it, and gives it Torch's strides."""
+        value, dtype = result.read(), from_torch(recorded.dtype)
+        shape = tuple([evaluate(size, self.sizes) for size in recorded.shape])
+        if value.dtype is not dtype and any(isinstance(a, RunTimeNumber) for a in args):
+            result = self.tensor(value := convert(value, dtype))
+        fits = value.shape == shape or (None in shape and len(shape) == value.rank)
+        if not fits or (value.dtype is not dtype and dtype is not F64):
+            raise CompileError(f"Torch gives {dtype} {list(shape)}, but we would give {value.type}")
+        result.settle(partial(self.layout, recorded))
+        return result  # type: ignore[no-any-return]
+
+    def layout(self, recorded: Recorded | None, value: Value) -> Any:
+        dtype = TO_TORCH[value.dtype]
+        if recorded and recorded.strides:
+            *strides, offset = (
+                evaluate(s, self.sizes) for s in (*recorded.strides, recorded.offset)
+            )
+            if None not in (*strides, offset):
+                return strided(dtype, value.shape, strides, offset)
+        return torch.empty(value.shape, dtype=dtype, device="meta")
+
+    def tensor(self, result: Any) -> Any:
+        """New tensors, each with memory of its own, for what a converter returns."""
+        if isinstance(result, list | tuple):
+            return [self.tensor(part) for part in result]
+        if callable(result):
+            result = partial(self._later, self.graph.location, result)
+        return None if result is None else Tensor(result, partial(self.layout, None))
+
+    def _later(self, location: Location, compute: Callable[[], Value]) -> Value:
+        now, self.graph.location = self.graph.location, location
+        value = compute()
+        self.graph.location = now
+        return value
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if special := self.specials.get(name):
+            return special(self, *args, **kwargs)
+        if (operator := operators.find(name)) is None:
+            raise UnsupportedError(self._within(name))
+        bound = operator.bind(args, kwargs)
+        if special := self.specials.get(operator.family):
+            return special(self, *bound.values())
+        return self._apply(operator, bound)
+
+    def _within(self, name: str, reason: str = "") -> str:
+        inner = f"it needs {name}" if self._expanding else ""
+        return f"{inner}, and {reason}" if inner and reason else inner or reason
+
+    def _apply(self, operator: Operator, bound: dict[str, Any]) -> Any:
+        if operator.functional:
+            return self._write(operator, operator.functional, bound)
+        for name in operator.sizes:
+            given = bound[name] if isinstance(bound[name], list) else [bound[name]]
+            dynamic = any(isinstance(size, Tensor) for size in given)
+            if dynamic and _RUN_TIME_INDEX.get(operator.family) != name:
+                raise CompileError(f"{operators.DATA_DEPENDENT}: its {name} must be a fixed number")
+        if self.autocast or self.condition:
+            bound = self._adjusted(operator, bound)
+        if operator.is_as_strided:
+            return self._as_strided(bound)
+        if operator.converter:
+            args = [_values(bound[name]) for name in operator.positional]
+            kwargs = {name: _values(bound[name]) for name in operator.keywords}
+            first = [self.graph] if operator.converter in FACTORIES else []
+            result = operator.converter(*first, *args, **kwargs)
+            if result is not NotImplemented:
+                if operator.converter in _MAY_RETURN_ITS_INPUT:
+                    return self._same_or_new(operator, bound, result)
+                if operator.is_view:
+                    again = lambda base: operator.converter(base, *args[1:], **kwargs)  # noqa: E731
+                    return self._views(operator, bound, again, result)
+                return self.tensor(result)
+        return self._expand(operator, bound)
+
+    def _adjusted(self, operator: Operator, bound: dict[str, Any]) -> dict[str, Any]:
+        """Applies autocast, and keeps a branch that is not taken from indexing out of range."""
+        cast_to = self._recorded.dtype if self.autocast and self._recorded else None
+        key = torch._C.DispatchKey.AutocastCPU
+        if not (cast_to and operator.overload.has_kernel_for_dispatch_key(key)):
+            cast_to = None
+
+        def adjust(name: str, argument: Any) -> Any:
+            if isinstance(argument, list):
+                return [adjust(name, item) for item in argument]
+            if not isinstance(argument, Tensor):
+                return argument
+            value = argument.read()
+            if cast_to and cast_to.is_floating_point and value.dtype.is_float:
+                return self.tensor(tt.cast(value, from_torch(cast_to)))
+            if self.condition and name in ("index", "indices") and value.dtype.is_integer:
+                return self.tensor(tt.where(self.condition, value, 0))
+            return argument
+
+        return {name: adjust(name, argument) for name, argument in bound.items()}
+
+    def _same_or_new(self, operator: Operator, bound: dict[str, Any], result: Value) -> Any:
+        source, order = bound[operator.names[0]], bound.get("memory_format")
+        copies = bound.get("copy") or operator.family in (
+            "aten._to_copy",
+            "prims.convert_element_type",
+        )
+        if order not in (None, torch.preserve_format):
+            copies = copies or not source.layout.is_contiguous(memory_format=order)
+        return source if result is source.read() and not copies else self.tensor(result)
+
+    def _views(self, operator: Operator, bound: dict[str, Any], again: Any, result: Any) -> Any:
+        """Torch says, from the strides, whether `reshape` and its like give an alias or a copy."""
+        source = bound[operator.names[0]]
+        stand_in = operators.find(_LAYOUT_LIKE.get(operator.name, "")) or operator
+        layouts = operator.call(stand_in.overload, {k: _layout(k, v) for k, v in bound.items()})
+        if isinstance(result, list):
+            return [
+                source.view(lambda base, i=i: again(base)[i], part, layout)
+                for i, (part, layout) in enumerate(zip(result, layouts, strict=True))
+            ]
+        if torch._C._is_alias_of(layouts, source.layout):
+            return source.view(again, result, layouts)
+        return Tensor(result, layouts)
+
+    def _as_strided(self, bound: dict[str, Any]) -> Tensor:
+        source, shape, strides, offset = bound.values()
+        offset = source.layout.storage_offset() if offset is None else offset
+        layout = strided(source.layout.dtype, shape, strides, offset)
+        step = strided_view(source.owner.layout, layout)
+        return source.owner.view(step, step(source.owner.read()), layout)  # type: ignore[no-any-return]
+
+    def _write(self, operator: Operator, functional: Operator, bound: dict[str, Any]) -> Any:
+        """An in-place or `out` operator, as its functional twin and a write."""
+        read = [value for name, value in bound.items() if name not in operator.outs]
+        results = self._apply(functional, dict(zip(functional.names, read, strict=True)))
+        if operator.reshapes_in_place:  # the graph goes on under the result's name
+            return results
+        targets = [bound[name] for name in operator.outs] or read[:1]
+        if len(targets) > 1 or isinstance(targets[0], list):
+            targets = targets if len(targets) > 1 else targets[0]
+            return [self.store(*pair) for pair in zip(targets, results, strict=True)]
+        return self.store(targets[0], results)
+
+    def store(self, target: Tensor, result: Tensor) -> Tensor:
+        old = target.read()
+        new = convert(result.read(), old.dtype)
+        if new.shape != old.shape:  # Torch resizes an `out` that does not fit
+            return self.tensor(new)  # type: ignore[no-any-return]
+        target.write(tt.where(self.condition, new, old) if self.condition else new)
+        return target
+
+    def _expand(self, operator: Operator, bound: dict[str, Any]) -> Any:
+        circular = self._expanding.count(operator) > 1 or len(self._expanding) > MAX_NESTING
+        if operator.decomposition is None or circular:
+            raise UnsupportedError(self._within(operator.name, operator.obstacle))
+        trace, tensors = decompose(operator, bound)
+        self._expanding.append(operator)
+        results = self.run(trace.block, tensors)
+        self._expanding.pop()
+        if not (operator.is_composite or operator.is_view or operator.in_place):
+            results = [self.tensor(r.read()) if isinstance(r, Tensor) else r for r in results]
+        return trace.structure.unflatten(results)
+
+
+class RunTimeNumber(Tensor):
+    """What `item()` gives: a Python number in the source, and a tensor of rank 0 here."""
+
+    __slots__ = ()
+
+
+def _values(argument: Any) -> Any:
+    """An argument as converters take it."""
+    if isinstance(argument, Tensor):
+        return argument.read()
+    if argument.__class__ is list:
+        return [_values(item) for item in argument]
+    return from_torch(argument) if argument.__class__ is torch.dtype else argument
+
+
+def _layout(name: str, argument: Any) -> Any:
+    if isinstance(argument, Tensor):
+        return 0 if name in _RUN_TIME_INDEX.values() else argument.layout
+    return argument

@@ -1,0 +1,67 @@
+"""Exports an `nn.Module` with the examples that came with it."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from ttweave.errors import CompileError
+from ttweave.frontends.torch.arrays import TO_TORCH, to_tensor
+from ttweave.options import Options
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def example_call(module: Any, examples: Sequence[Any], options: Options) -> Call:
+    """The arguments and keywords to call the module with. Each tensor is a copy of its own,
+    as a trace would take one tensor given twice for one input."""
+    args, kwargs = _split_keywords(module, examples)
+    for name, spec in options.input.items() if not examples else ():
+        kwargs[name] = torch.zeros(spec.shape, dtype=TO_TORCH[spec.dtype] if spec.dtype else None)
+    call: Call = pytree.tree_map(own_tensor, (args, kwargs))
+    return call
+
+
+def own_tensor(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        return to_tensor(leaf)
+    return leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _split_keywords(module: Any, examples: Sequence[Any]) -> Call:
+    """A last mapping holds keywords, unless `forward` would take it as one argument."""
+    if not examples or not isinstance(examples[-1], Mapping):
+        return tuple(examples), {}
+    *args, last = examples
+    signature = inspect.signature(module.forward)
+    open_names = list(signature.parameters)[len(args) :]
+    as_keywords = _accepts(signature, args, last) and any(key in open_names for key in last)
+    if as_keywords or not _accepts(signature, examples, {}):
+        return tuple(args), dict(last)
+    return tuple(examples), {}
+
+
+def _accepts(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def export(module: Any, examples: Sequence[Any], options: Options) -> Any:
+    args, kwargs = example_call(module, examples, options)
+    try:
+        return torch.export.export(module, args, kwargs)
+    except Exception as error:  # the module's own code runs here, and may raise anything
+        cause = str(error).strip().partition("\n")[0][:400]
+        advice = "" if args or kwargs else "; give example inputs: ttweave.compile(model, x)"
+        if "Cache" in cause:
+            advice = "; pass {'use_cache': False} as the last example, or keep the cache in buffers"
+        raise CompileError(
+            f"torch.export cannot trace this {type(module).__name__}: "
+            f"{type(error).__name__}: {cause}{advice}"
+        ) from error

@@ -1,0 +1,144 @@
+"""`torch.compile(model, backend="ttweave", options={"device": "host"})`.
+
+AOTAutograd hands over functional ATen graphs, and itself takes care of writes to inputs, of
+results that alias, and of gradients. Each graph is compiled for the sizes of its first call, and
+again for others.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from torch._dynamo.backends.common import aot_autograd
+
+from ttweave.compiler import compile
+from ttweave.errors import CompileError
+from ttweave.frontends.torch.arrays import to_array, to_tensor
+from ttweave.frontends.torch.expressions import symbol
+from ttweave.frontends.torch.fx import read_block, size_text
+from ttweave.frontends.torch.program import Input, Kind, Output, Program
+from ttweave.options import parse_options
+
+_KEPT_PROGRAMS = 16
+
+
+def backend(
+    module: Any,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    **modes: Any,
+) -> Callable[..., Any]:
+    """The options are `device`, `frozen` and those of `ttweave.compile`. `frozen` promises that
+    parameters never change, which saves hashing them in each call."""
+    if modes:
+        raise CompileError(f"the ttweave backend takes options={{...}}, not {', '.join(modes)}")
+    settings = dict(options or {})
+    device, frozen = settings.pop("device", "host"), settings.pop("frozen", False)
+    if device not in ("host", "ttnn"):
+        raise CompileError(f"device must be 'host' or 'ttnn', got {device!r}")
+    parse_options(**settings)
+
+    def compiler(graph: Any, _examples: Sequence[Any], *, inference: bool = False) -> Any:
+        context = torch._guards.TracingContext.try_get()
+        weights = context.fw_metadata.static_input_indices if inference and context else ()
+        return _CompiledGraph(graph, set(weights), device, frozen, settings)
+
+    autograd = aot_autograd(
+        fw_compiler=compiler,
+        inference_compiler=partial(compiler, inference=True),
+        keep_inference_input_mutations=False,
+    )
+    return autograd(module, example_inputs)  # type: ignore[no-any-return]
+
+
+class _CompiledGraph:
+    """Parameters and buffers are compiled in as weights, until one is seen to change."""
+
+    _boxed_call = True  # it takes its arguments as one list
+
+    def __init__(
+        self, graph: Any, weights: set[int], device: str, frozen: bool, options: Mapping[str, Any]
+    ) -> None:
+        self.block = read_block(graph)
+        self.traced = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
+        self.results = [
+            getattr(r, "meta", {}).get("val") for r in graph.graph.output_node().args[0]
+        ]
+        self.digests: dict[int, Any] = dict.fromkeys(weights)
+        self.device, self.frozen, self.options = device, frozen, options
+        self.programs: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        self._watch_weights(arguments)
+        key = tuple((a.shape, a.stride()) if torch.is_tensor(a) else repr(a) for a in arguments)
+        if key not in self.programs:
+            compiled = compile(self._program(arguments), frontend="torch", **self.options)
+            self.programs[key] = compiled.load(self.device)
+            if len(self.programs) > _KEPT_PROGRAMS:
+                self.programs.popitem(last=False)
+        self.programs.move_to_end(key)
+        kinds = zip(arguments, self._kinds(arguments), strict=True)
+        arrays = iter(self.programs[key].run(*(to_array(a) for a, k in kinds if k is Kind.TENSOR)))
+        outputs = zip(self.block.outputs, self.results, strict=True)
+        return [
+            None if ref is None else _as_traced(next(arrays), traced) for ref, traced in outputs
+        ]
+
+    def _watch_weights(self, arguments: list[Any]) -> None:
+        for position, before in list(self.digests.items()):
+            weight = arguments[position]
+            if not torch.is_tensor(weight):
+                continue
+            now = weight.data_ptr(), None if self.frozen else _digest(weight)
+            self.digests[position] = now
+            if before not in (None, now):
+                del self.digests[position]
+                self.programs.clear()
+
+    def _kinds(self, arguments: list[Any]) -> list[Kind]:
+        return [
+            Kind.FIXED if not torch.is_tensor(argument)
+            else Kind.WEIGHT if position in self.digests
+            else Kind.TENSOR
+            for position, argument in enumerate(arguments)
+        ]  # fmt: skip
+
+    def _program(self, arguments: list[Any]) -> Program:
+        inputs = [
+            Input(name, kind, None if kind is Kind.TENSOR else argument)
+            for name, kind, argument in zip(
+                self.block.inputs, self._kinds(arguments), arguments, strict=True
+            )
+        ]
+        program = Program(self.block, inputs, [Output() for _ in self.block.outputs])
+        for traced, argument in zip(self.traced, arguments, strict=True):
+            for size, actual in zip(_sizes(traced), _sizes(argument), strict=False):
+                if name := symbol(size_text(size)):
+                    program.sizes[name] = actual
+        return program
+
+
+def _sizes(value: Any) -> list[Any]:
+    if torch.is_tensor(value):
+        return [*value.shape, *value.stride(), value.storage_offset()]
+    return [value] if isinstance(value, int | torch.SymInt) else []
+
+
+def _digest(tensor: Any) -> int:
+    return xxhash.xxh3_64_intdigest(
+        np.ascontiguousarray(to_array(tensor)).reshape(-1).view(np.uint8)
+    )
+
+
+def _as_traced(array: Any, traced: Any) -> Any:
+    """A result of the kind and in the memory order that the code after the graph expects."""
+    if not torch.is_tensor(traced):
+        return array.item()
+    hint = torch.fx.experimental.symbolic_shapes.optimization_hint
+    order = sorted(range(traced.ndim), key=lambda axis: -hint(traced.stride(axis), fallback=1))
+    dense = to_tensor(array.transpose(order))
+    return dense.permute(np.argsort(order).tolist()).detach().to(traced.device)
