@@ -1,0 +1,86 @@
+"""Rebuilds an op of our own `--emit ttir` as the very node that was printed.
+
+The converters would respell some: they split a `linear`, and keep a reduction's axes.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ttweave.canonical_ir import Graph, Value, ops
+from ttweave.canonical_ir.graph import number
+from ttweave.canonical_ir.op import OPS, Dense
+from ttweave.canonical_ir.types import TensorType
+from ttweave.errors import CompileError, Location
+from ttweave.frontends.mlir_syntax.literals import STRING, unquoted
+from ttweave.frontends.ttir.converter import Converter
+
+_OUR_LOCATION = re.compile(rf"({STRING})\(({STRING})\)")
+
+
+def our_location(text: str) -> Location | None:
+    """The location, if it is spelled as our printer spells one."""
+    found = _OUR_LOCATION.fullmatch(text)
+    return Location(unquoted(found[1]), unquoted(found[2])) if found else None
+
+
+def _implied(x: Value, result: TensorType) -> dict[str, object]:
+    """What the printer adds for tt-mlir's sake."""
+    sizes = zip(x.shape, result.shape, strict=False)
+    return {
+        "broadcast_dimensions": tuple(after if before == 1 else 1 for before, after in sizes),
+        "normalized_shape": x.shape[-1:],
+        "numericStable": True,
+        "stable": True,
+        "ceil_mode": False,
+    }
+
+
+def rebuild(
+    graph: Graph,
+    name: str,
+    converter: Converter,
+    operands: Sequence[Any],
+    given: Mapping[str, Any],
+    results: Sequence[TensorType],
+) -> list[Value] | None:
+    """The op's results, or None if it is not in canonical form, as after an edit by hand."""
+    converter.check_operands(operands)
+    parsed, op = converter.attributes(given), OPS.get(name)
+    if not op or not results or None in operands or not op.pure:
+        return None
+    if extra := given.keys() - op.attrs.keys():
+        implied = _implied(operands[0], results[0])
+        if any(key not in implied or given[key] != implied[key] for key in extra):
+            return None
+    declared = {"shape": results[0].shape, "dtype": results[0].dtype}
+    attrs: dict[str, Any] = {
+        key: parsed[key] if kind else declared[key] for key, kind in op.attrs.items()
+    }
+    if None in attrs.values() or not _is_whole(op, operands, attrs):
+        return None
+    if op is ops.CONSTANT:
+        attrs["value"] = Dense(array := attrs["value"].array())
+        if array.size > 1 and not any(array.strides):
+            return None
+    try:
+        if op is ops.PAD:
+            attrs["value"] = Dense(number(attrs["value"], results[0].dtype))
+        inferred = op.infer(*[operand.type for operand in operands], **attrs)
+    except CompileError:
+        return None
+    if inferred != (results[0] if len(results) == 1 else tuple(results)):
+        return None
+    node = graph.apply(op, operands, attrs)
+    return [node] if len(results) == 1 else [ops.RESULT(node, index=i) for i in range(len(results))]
+
+
+def _is_whole(op: object, operands: Sequence[Value], attrs: Mapping[str, Any]) -> bool:
+    """What a type rule takes for granted."""
+    if op is ops.ATTENTION:
+        return len(operands) <= 4 and all(operand.size for operand in operands)
+    if op is ops.CONV2D:
+        return attrs["groups"] > 0 and all(operand.size for operand in operands)
+    if op is ops.GELU:
+        return attrs["approximate"] in ("none", "tanh")
+    return op is not ops.LINEAR or len(operands) == 3
