@@ -58,11 +58,10 @@ def backend(
 class _CompiledGraph:
     """Parameters and buffers are compiled in as weights, until one is seen to change."""
 
-    _boxed_call = True  # it takes its arguments as one list
-
     def __init__(
         self, graph: Any, weights: set[int], device: str, frozen: bool, options: Mapping[str, Any]
     ) -> None:
+        self._boxed_call = True  # tells AOTAutograd to pass the arguments as one list
         self.block = read_block(graph)
         self.traced = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
         self.results = [
@@ -82,11 +81,12 @@ class _CompiledGraph:
                 self.programs.popitem(last=False)
         self.programs.move_to_end(key)
         kinds = zip(arguments, self._kinds(arguments), strict=True)
-        arrays = iter(self.programs[key].run(*(to_array(a) for a, k in kinds if k is Kind.TENSOR)))
-        outputs = zip(self.block.outputs, self.results, strict=True)
-        return [
-            None if ref is None else _as_traced(next(arrays), traced) for ref, traced in outputs
-        ]
+        program = self.programs[key]
+        arrays = program.run(*(to_array(a) for a, kind in kinds if kind is Kind.TENSOR))
+        results = [None] * len(self.results)  # which stays for a missing gradient or a token
+        for port, array in zip(program.outputs, arrays, strict=True):
+            results[int(port.name)] = _as_traced(array, self.results[int(port.name)])
+        return results
 
     def _watch_weights(self, arguments: list[Any]) -> None:
         for position, before in list(self.digests.items()):
@@ -114,7 +114,7 @@ class _CompiledGraph:
                 self.block.inputs, self._kinds(arguments), arguments, strict=True
             )
         ]
-        program = Program(self.block, inputs, [Output() for _ in self.block.outputs])
+        program = Program(self.block, inputs, [Output(str(i)) for i in range(len(self.results))])
         for traced, argument in zip(self.traced, arguments, strict=True):
             for size, actual in zip(_sizes(traced), _sizes(argument), strict=False):
                 if name := symbol(size_text(size)):
@@ -130,7 +130,7 @@ def _sizes(value: Any) -> list[Any]:
 
 def _digest(tensor: Any) -> int:
     return xxhash.xxh3_64_intdigest(
-        np.ascontiguousarray(to_array(tensor)).reshape(-1).view(np.uint8)
+        np.ascontiguousarray(to_array(tensor)).reshape(-1).view(np.uint8).data
     )
 
 

@@ -114,7 +114,7 @@ class _Archive:
                 raise CompileError(f"{entry} in {self.path} inflates to more than 1 GiB")
             with zipfile.ZipFile(self.path) as file:
                 return np.frombuffer(bytearray(file.read(info)), np.uint8)
-        skipped = sum(struct.unpack_from("<HH", self.mapped, info.header_offset + 26))
+        skipped = sum(struct.unpack_from("<HH", self.mapped.data, info.header_offset + 26))
         start = info.header_offset + 30 + skipped
         return self.mapped[start : start + info.file_size]
 
@@ -140,7 +140,7 @@ class _Archive:
         dtype, shape, strides, offset = recorded
         if entry not in self.storages:
             self.storages[entry] = torch.from_numpy(np.require(self._bytes(entry), None, "W"))
-        if not len(self.storages[entry]):  # an empty tensor, or a fake one without values
+        if not len(self.storages[entry]):  # an empty tensor, or a fake one, which has no values
             return torch.empty(shape, dtype=dtype, device="meta" if math.prod(shape) else "cpu")
         if self.storages[entry].data_ptr() % dtype.itemsize:
             self.storages[entry] = self.storages[entry].clone()

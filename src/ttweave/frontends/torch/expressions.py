@@ -19,27 +19,24 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: function
-    for names, function in {
-        "Add add": lambda *terms: sum(terms), "Mul Mult mul": lambda *terms: math.prod(terms),
-        "Sub sub": operator.sub, "USub neg": operator.neg, "UAdd pos Identity": operator.pos,
-        "Div Rational IntTrueDiv FloatTrueDiv truediv": operator.truediv,
-        "FloorDiv CleanDiv floordiv": operator.floordiv, "CeilDiv": lambda a, b: -(-a // b),
-        "Mod PythonMod mod": operator.mod, "Pow PowByNatural FloatPow pow": _power,
-        "Max max sym_max": max, "Min min sym_min": min, "Abs abs": abs,
-        "Integer TruncToInt int sym_int trunc": int, "Float ToFloat float sym_float": float,
-        "FloorToInt floor": math.floor, "CeilToInt ceiling ceil": math.ceil,
-        "RoundToInt round": round, "OpaqueUnaryFn_sqrt sqrt sym_sqrt _sym_sqrt": math.sqrt,
-        "Eq Equality eq": operator.eq, "NotEq Ne Unequality ne": operator.ne,
-        "Lt lt": operator.lt, "LtE Le le": operator.le, "Gt gt": operator.gt,
-        "GtE Ge ge": operator.ge, "BitAnd and_": operator.and_, "BitOr or_": operator.or_,
-        "And": lambda *terms: all(terms), "Or": lambda *terms: any(terms),
-        "Not not_ sym_not": operator.not_, "sym_ite": lambda flag, a, b: a if flag else b,
-        "sym_sum": sum,
-    }.items()
-    for name in names.split()
+_SPELLINGS: dict[str, Callable[..., Any]] = {
+    "Add add": lambda *terms: sum(terms), "Mul Mult mul": lambda *terms: math.prod(terms),
+    "Sub sub": operator.sub, "USub neg": operator.neg, "UAdd pos Identity": operator.pos,
+    "Div Rational IntTrueDiv FloatTrueDiv truediv": operator.truediv,
+    "FloorDiv CleanDiv floordiv": operator.floordiv, "CeilDiv": lambda a, b: -(-a // b),
+    "Mod PythonMod mod": operator.mod, "Pow PowByNatural FloatPow pow": _power,
+    "Max max sym_max": max, "Min min sym_min": min, "Abs abs": abs,
+    "Integer TruncToInt int sym_int trunc": int, "Float ToFloat float sym_float": float,
+    "FloorToInt floor": math.floor, "CeilToInt ceiling ceil": math.ceil,
+    "RoundToInt round": round, "OpaqueUnaryFn_sqrt sqrt sym_sqrt _sym_sqrt": math.sqrt,
+    "Eq Equality eq": operator.eq, "NotEq Ne Unequality ne": operator.ne,
+    "Lt lt": operator.lt, "LtE Le le": operator.le, "Gt gt": operator.gt,
+    "GtE Ge ge": operator.ge, "BitAnd and_": operator.and_, "BitOr or_": operator.or_,
+    "And": lambda *terms: all(terms), "Or": lambda *terms: any(terms),
+    "Not not_ sym_not": operator.not_, "sym_ite": lambda flag, a, b: a if flag else b,
+    "sym_sum": sum,
 }  # fmt: skip
+FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name in names.split()}
 
 
 @lru_cache(4096)

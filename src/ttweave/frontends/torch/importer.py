@@ -14,19 +14,25 @@ from ttweave.errors import CompileError, Location, unsupported
 from ttweave.frontends.torch import dimensions, operators
 from ttweave.frontends.torch.arrays import from_torch, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
-from ttweave.frontends.torch.interpreter import Interpreter, UnsupportedError
-from ttweave.frontends.torch.program import Block, Input, Kind, Program, Ref
+from ttweave.frontends.torch.interpreter import MALFORMED, Interpreter
+from ttweave.frontends.torch.program import Input, Kind, Program, Ref
 from ttweave.frontends.torch.specials import SPECIALS
 from ttweave.frontends.torch.tensors import Tensor
 from ttweave.options import Options
 
 
 def import_program(program: Program, examples: Sequence[Any], options: Options) -> Graph:
+    try:
+        return _import(program, examples, options)
+    except MALFORMED as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+        raise CompileError(f"the program is not well formed ({cause})") from error
+
+
+def _import(program: Program, examples: Sequence[Any], options: Options) -> Graph:
     """State must be declared before anything folds it, but only the views' strides tell for
     certain what is written. So a program that writes more than expected is imported again."""
     types, sizes = dimensions.bind(program, examples, options)
-    if refused := _refused(program.block):
-        raise unsupported(refused)
     tensors = [i for i, given in enumerate(program.inputs) if given.kind is Kind.TENSOR]
     inputs, state = list(program.inputs), _plainly_written(program)
     while True:
@@ -38,26 +44,6 @@ def import_program(program: Program, examples: Sequence[Any], options: Options) 
         if (written := attempt.run()) <= state:
             return attempt.graph
         state |= written
-
-
-def _refused(block: Block) -> list[Location]:
-    """The nodes that nothing could convert, whatever their arguments."""
-    refused = []
-    for node in block.walk():
-        name, where = node.location
-        if name in SPECIALS:
-            continue
-        operator = operators.find(name)
-        operator = operator and (operator.functional or operator)
-        if operator is None:
-            refused.append(node.location)
-        elif not (operator.convertible or operator.family in SPECIALS):
-            refused.append(_explained(name, operator.obstacle, where))
-    return refused
-
-
-def _explained(name: str, reason: str, where: str) -> Location:
-    return Location(f"{name} ({reason})" if reason else name, where)
 
 
 def _plainly_written(program: Program) -> set[int]:
@@ -96,11 +82,12 @@ class _Import:
     def run(self) -> set[int]:
         """Builds the graph. Returns the positions of the inputs that were written."""
         arguments = [self._argument(position) for position in range(len(self.inputs))]
-        try:
-            results = self.machine.run(self.program.block, arguments)
-        except UnsupportedError as error:
-            name, where = error.location
-            raise unsupported([_explained(name, error.reason, where)]) from None
+        results = self.machine.run(self.program.block, arguments)
+        if self.machine.refused:
+            raise unsupported(
+                Location(f"{name} ({reason})" if reason else name, where)
+                for (name, where), reason in self.machine.refused.items()
+            )
         self.graph.location = Location("output")
         returned = [
             (o, self._result(r)) for o, r in zip(self.program.outputs, results, strict=True)
@@ -108,7 +95,7 @@ class _Import:
         for output, value in returned:
             if value and output.updates is None:
                 self.graph.output(value, output.name)
-            elif value:
+            elif value and output.updates is not None:
                 target = arguments[output.updates]
                 target.write(tt.cast(value, target.read().dtype))
         written = {position for position, (tensor, _) in self.declared.items() if tensor.version}

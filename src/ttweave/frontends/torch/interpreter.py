@@ -8,7 +8,7 @@ import torch
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import F64
+from ttweave.canonical_ir.types import F64, tensor_type
 from ttweave.errors import CompileError, Location
 from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.torch import operators
@@ -48,6 +48,7 @@ class Interpreter:
         self.specials = specials
         self.condition: Value | None = None  # within a branch: whether it is taken
         self.autocast = False
+        self.refused: dict[Location, str] = {}  # the unsupported nodes, each with its reason
         self._expanding: list[Operator] = []
         self._recorded: Recorded | None = None
 
@@ -63,23 +64,39 @@ class Interpreter:
         name = node.results if isinstance(node.results, str) else None
         self._recorded = recorded = block.recorded.get(name) if name else None
         try:
+            if recorded and recorded.dtype.is_complex:
+                raise UnsupportedError(operators.COMPLEX)
             result = self.call(node.location.op, args, kwargs)
             if not block.has_views:
                 result = self._unshared(result)
+            if recorded and result is not None:  # an effect's token is recorded as a tensor
+                return self._settled(result, recorded, [*args, *kwargs.values()])
             if name is None and isinstance(result, list | tuple):
                 for part, key in zip(result, node.results, strict=False):
                     if isinstance(part, Tensor):
                         part.settle(partial(self.layout, block.recorded.get(key)))
-            return (
-                self._settled(result, recorded, [*args, *kwargs.values()]) if recorded else result
-            )
-        except CompileError as error:
-            raise error.at(self.graph.location) from error.__cause__
-        except MALFORMED as error:
+            return result
+        except (CompileError, *MALFORMED) as error:
+            if not self._expanding and isinstance(error, UnsupportedError):
+                self.refused[node.location] = error.reason
+            if not self._expanding and self.refused:
+                return self._stand_in(node, recorded)
+            if isinstance(error, CompileError):
+                raise error.at(self.graph.location) from error.__cause__
             cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-            raise CompileError(
-                f"its arguments do not fit ({cause})", self.graph.location
-            ) from error
+            reason = f"its arguments do not fit ({cause})"
+            raise CompileError(reason, self.graph.location) from error
+
+    def _stand_in(self, node: Node, recorded: Recorded | None) -> Any:
+        """Lets the run go on after a refusal, to find the other unsupported operators too."""
+        if isinstance(node.results, list):
+            return [None] * len(node.results)
+        if recorded is None or recorded.dtype not in TO_TORCH.values():
+            return None
+        shape = tuple(evaluate(size, self.sizes) or 1 for size in recorded.shape)
+        return self.tensor(
+            self.graph.argument(node.results, tensor_type(shape, from_torch(recorded.dtype)))
+        )
 
     def _unshared(self, result: Any) -> Any:
         if isinstance(result, list | tuple):
@@ -128,10 +145,11 @@ class Interpreter:
             return special(self, *args, **kwargs)
         if (operator := operators.find(name)) is None:
             raise UnsupportedError(self._within(name))
-        bound = operator.bind(args, kwargs)
         if special := self.specials.get(operator.family):
-            return special(self, *bound.values())
-        return self._apply(operator, bound)
+            return special(self, *operator.bind(args, kwargs).values())
+        if not (twin := operator.functional or operator).convertible:
+            raise UnsupportedError(self._within(name, twin.obstacle))
+        return self._apply(operator, operator.bind(args, kwargs))
 
     def _within(self, name: str, reason: str = "") -> str:
         inner = f"it needs {name}" if self._expanding else ""
@@ -241,8 +259,10 @@ class Interpreter:
             raise UnsupportedError(self._within(operator.name, operator.obstacle))
         trace, tensors = decompose(operator, bound)
         self._expanding.append(operator)
-        results = self.run(trace.block, tensors)
-        self._expanding.pop()
+        try:
+            results = self.run(trace.block, tensors)
+        finally:
+            self._expanding.pop()
         if not (operator.is_composite or operator.is_view or operator.in_place):
             results = [self.tensor(r.read()) if isinstance(r, Tensor) else r for r in results]
         return trace.structure.unflatten(results)

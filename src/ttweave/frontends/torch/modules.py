@@ -1,7 +1,8 @@
 """Exports an `nn.Module` with the examples that came with it."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,24 @@ def _accepts(signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[
     return True
 
 
+@contextmanager
+def _buffers_kept(module: Any) -> Iterator[None]:
+    """A trace really writes to a buffer that it reaches by another route, as through a cache."""
+    kept = [(buffer, buffer.detach().clone()) for buffer in module.buffers() if not buffer.is_meta]
+    try:
+        yield
+    finally:
+        with torch.inference_mode():
+            for buffer, before in kept:
+                if buffer.layout is torch.strided and not torch.equal(buffer, before):
+                    buffer.copy_(before)
+
+
 def export(module: Any, examples: Sequence[Any], options: Options) -> Any:
     args, kwargs = example_call(module, examples, options)
     try:
-        return torch.export.export(module, args, kwargs)
+        with _buffers_kept(module):
+            return torch.export.export(module, args, kwargs)
     except Exception as error:  # the module's own code runs here, and may raise anything
         cause = str(error).strip().partition("\n")[0][:400]
         advice = "" if args or kwargs else "; give example inputs: ttweave.compile(model, x)"

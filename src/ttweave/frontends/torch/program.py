@@ -1,7 +1,7 @@
 """A Torch program as plain data: what an export, an archive and the torch dialect are read into."""
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,14 +59,6 @@ class Block:
                 parts = result if isinstance(result, list | tuple) else [result]
                 values.update(zip(node.results, parts, strict=True))
         return list(_resolved(self.outputs, values))
-
-    def walk(self) -> Iterator[Node]:
-        """Every node, those of inner blocks too."""
-        for node in self.nodes:
-            yield node
-            for argument in node.args:
-                if isinstance(argument, Block):
-                    yield from argument.walk()
 
 
 def _resolved(argument: Any, values: dict[str, Any]) -> Any:

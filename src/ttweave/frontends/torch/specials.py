@@ -37,6 +37,14 @@ special("constant")(lambda m, held: m.tensor(m.graph.weight("constant", to_array
 special("operator.getitem")(lambda _, items, position: items[position])
 special("operator.list")(lambda _, *items: list(items))
 
+
+@special("aten.as_strided_scatter")
+def as_strided_scatter(machine: Interpreter, x: Tensor, source: Tensor, *where: Any) -> Tensor:
+    result = Tensor(x.read(), x.layout)
+    machine.call("aten.as_strided.default", [result, *where], {}).write(source.read())
+    return machine.tensor(result.read())  # type: ignore[no-any-return]
+
+
 # Sizes and numbers
 
 special("aten.sym_numel aten.numel")(lambda _, x: x.read().size)

@@ -72,6 +72,7 @@ def _isolated() -> Iterator[Any]:
         torch._guards.tracing(None),
         torch.inference_mode(False),
         torch.no_grad(),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
         torch.autocast("cpu", enabled=False),
         torch._subclasses.FakeTensorMode(
             allow_fallback_kernels=False, allow_non_fake_inputs=True, shape_env=ShapeEnv()

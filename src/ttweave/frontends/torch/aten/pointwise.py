@@ -193,11 +193,10 @@ def clamp(x: Value, low: Operand | None, high: Operand | None) -> Value:
 
 converts("clamp_min")(lambda x, low: clamp(x, low, None))
 converts("clamp_max")(lambda x, high: clamp(x, None, high))
-converts("relu6")(lambda x: hardtanh(x, 0, 6))
 
 
-@converts("hardtanh")
-def hardtanh(x: Value, low: float, high: float) -> Value:
+@converts("hardtanh relu6")
+def hardtanh(x: Value, low: float = 0, high: float = 6) -> Value:
     if x.dtype.is_float and (low, high) == (0, 6):
         return tt.relu6(x)
     return tt.clamp(*promoted(x, low, high, dtype=x.dtype))

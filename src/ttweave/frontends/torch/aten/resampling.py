@@ -11,12 +11,12 @@ from ttweave.frontends.torch.aten.registry import converts
 
 
 def _upsample(
-    mode: str, x: Value, sizes: Sequence[int] | None, *rest: Any, **options: bool
+    mode: str, x: Value, sizes: Sequence[int] | None, *rest: Any, **options: Any
 ) -> Value:
     """The scales come as one list, or one for each axis; `align_corners` may precede them."""
     if not mode.startswith("nearest"):
         options["align_corners"], rest = rest[0], rest[1:]
-    scales = rest[0] if isinstance(rest[0], list) else [*rest, None, None][: x.rank - 2]
+    scales: list[Any] = rest[0] if isinstance(rest[0], list) else [*rest, None, None][: x.rank - 2]
     sizes = sizes or [int(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
     if mode != "cubic" and not options.get("antialias"):  # these kernels copy an unchanged axis
         scales = [1 if a == b else s for a, b, s in zip(x.shape[2:], sizes, scales, strict=True)]
