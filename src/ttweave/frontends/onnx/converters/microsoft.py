@@ -36,12 +36,6 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return swish(x, alpha=alpha)
 
 
-@converts("BiasSplitGelu", domain=MICROSOFT)
-def bias_split_gelu(x: Value, bias: Value) -> Value:
-    linear, gate = tt.split(x + bias, [x.shape[-1] // 2] * 2, -1)
-    return linear * tt.gelu(gate)
-
-
 def _skip_sum(x: Value, skip: Value, bias: Value | None) -> Value:
     """The bias goes on first, where it can join the product that made `x`."""
     return _biased(x, bias) + skip

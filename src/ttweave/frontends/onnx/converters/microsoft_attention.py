@@ -201,6 +201,8 @@ def group_query_attention(
         if not (cos_cache and sin_cache):
             raise CompileError("do_rotary needs cos_cache and sin_cache")
         ids = position_ids or tt.reshape(places, (-1, tokens))
+        if is_prompt:  # all rows count on from the very first position
+            ids = tt.slice_axis(tt.reshape(ids, [-1]), 0, 0, 1)
         q, k = (
             rotary_by_position(
                 x, ids, cos_cache, sin_cache, call=call, interleaved=rotary_interleaved
