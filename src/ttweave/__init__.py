@@ -1,1 +1,27 @@
-"""ttweave."""
+"""Compiles StableHLO, ONNX, PyTorch and Forge models to TT-NN programs for Tenstorrent cards."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ttweave.errors import CompileError
+
+if TYPE_CHECKING:
+    from ttweave.compiler import Executable, compile
+    from ttweave.runtime import Model, check, load
+
+__all__ = ["CompileError", "Executable", "Model", "check", "compile", "load"]
+
+# Loaded on first use, so that `ttweave --help` does not wait for NumPy.
+_HOMES = {
+    "compile": "compiler",
+    "Executable": "compiler",
+    "Model": "runtime",
+    "check": "runtime",
+    "load": "runtime",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ttweave' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ttweave.{_HOMES[name]}"), name)

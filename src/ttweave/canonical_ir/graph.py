@@ -1,7 +1,7 @@
 """The typed SSA graph. A node is the value that it computes; order follows from data flow."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,6 +161,7 @@ class Graph:
         self.location: Location = UNKNOWN
         self.table: dict[tuple[object, ...], Value] = {}
         self.fresh: list[Value] = []
+        self.memo: dict[object, Any] = {}  # for rewrites: facts about values, which never change
         self._names: set[str] = set()
 
     def argument(
@@ -259,11 +260,30 @@ class Graph:
         """Every live node, operands first. The order depends on the data flow alone."""
         return post_order(self.roots)
 
+    def copy(self, convert: Callable[[Value, list[Value]], Value] | None = None) -> "Graph":
+        """A new graph with the same arguments. `convert(node, new operands)` may stand in for
+        the plain copy of each node that has operands."""
+        other = Graph(self.name)
+        copies: dict[Value, Value] = {}
+        for argument in self.arguments:
+            copy = copies[argument] = Value(other, ops.ARGUMENT, (), argument.attrs, argument.type)
+            copy.static = argument.attrs["argument"].role is Role.PARAMETER
+            other.arguments.append(copy)
+        for node in self.nodes():
+            if node.op is not ops.ARGUMENT:
+                other.location = node.location
+                operands = [copies[operand] for operand in node.operands]
+                if convert and operands:
+                    copies[node] = convert(node, operands)
+                else:
+                    copies[node] = other.apply(node.op, operands, node.attrs)
+        return other
 
-def post_order(roots: Iterable[Value]) -> list[Value]:
-    """What the roots depend on and the roots themselves, operands first."""
+
+def post_order(roots: Iterable[Value], leaves: Iterable[Value] = ()) -> list[Value]:
+    """The roots and what they depend on, operands first, down to but without the `leaves`."""
     order: list[Value] = []
-    seen: set[Value] = set()
+    seen = set(leaves)
     for root in roots:
         if root in seen:
             continue

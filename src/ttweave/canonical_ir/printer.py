@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ttweave.canonical_ir import ops
-from ttweave.canonical_ir.graph import Graph, Role, Value
+from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
 from ttweave.canonical_ir.mlir_text import SPELLINGS, location_suffix, properties, quoted, spell
 from ttweave.canonical_ir.op import Op
 
@@ -39,7 +39,9 @@ def print_graph(graph: Graph, *, locations: bool = True) -> str:
     """The graph as a module. New state follows the results, marked `ttweave.updates`."""
     names = {argument: f"%arg{i}" for i, argument in enumerate(graph.arguments)}
     lines, count = [], 0
-    for node in graph.nodes():
+    returned = graph.outputs + [root for root in graph.roots if root.op is ops.UPDATE]
+    effects = [root for root in graph.roots if root.op not in (ops.OUTPUT, ops.UPDATE)]
+    for node in post_order(effects + returned):
         if node.op in (ops.ARGUMENT, ops.OUTPUT, ops.UPDATE):
             continue
         if node.op is ops.RESULT:
@@ -59,7 +61,6 @@ def print_graph(graph: Graph, *, locations: bool = True) -> str:
             f'    {target}"{node.op}"({operands}){properties(attrs)} : ({types}) -> {result}'
             + (location_suffix(node.location) if locations else "")
         )
-    returned = graph.outputs + [root for root in graph.roots if root.op is ops.UPDATE]
     arguments = ", ".join(f"{names[a]}: {_argument(a)}" for a in graph.arguments)
     values = ", ".join(names[root.operands[0]] for root in returned)
     types = ", ".join(str(root.type) for root in returned)

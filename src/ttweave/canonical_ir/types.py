@@ -36,6 +36,15 @@ class DType:
             self.lowest = 0 if self.is_unsigned else -(1 << self.bits - 1)
             self.highest = self.lowest + (1 << self.bits) - 1
 
+    def holds(self, other: "DType") -> bool:
+        """Whether every value of `other` is also one of this type."""
+        if self is other or other.is_bool:
+            return True
+        if self.is_float:
+            digits = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}[self.name]
+            return other.bits < self.bits if other.is_float else other.bits <= digits
+        return self.lowest <= other.lowest and other.highest <= self.highest
+
     def __repr__(self) -> str:
         return self.name
 

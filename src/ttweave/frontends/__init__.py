@@ -59,7 +59,16 @@ FRONTENDS = {
             "onnx",
             "an ONNX model",
             "ttweave.frontends.onnx",
-            (".onnx", ".onnxtxt", ".onnxtext", ".textproto", ".prototxt", ".pbtxt"),
+            (
+                ".onnx",
+                ".onnxtxt",
+                ".onnxtext",
+                ".textproto",
+                ".prototxt",
+                ".pbtxt",
+                ".txtpb",
+                ".onnxjson",
+            ),
             packages=("onnx",),
         ),
         Frontend(

@@ -22,7 +22,7 @@ from ttweave.canonical_ir.builder.reductions import (
     scan, sort, sum, top_k,
 )  # fmt: skip
 from ttweave.canonical_ir.builder.shapes import (
-    axes_of, axis_of, broadcast_shapes, broadcast_to, concat, flip, inverse, moveaxis, pad,
-    pad_axis, permute, repeat, reshape, slice_axis, slice_box, split, squeeze, stack, tile,
+    axes_of, axis_of, broadcast_shapes, broadcast_to, concat, flip, inverse, moveaxis, narrow_like,
+    pad, pad_axis, permute, repeat, reshape, slice_axis, slice_box, split, squeeze, stack, tile,
     transpose, unbroadcast, unsqueeze,
 )  # fmt: skip

@@ -94,6 +94,27 @@ def unbroadcast(x: Value) -> Value:
     return x.operands[0] if x.op is ops.BROADCAST else x
 
 
+def narrow_like(narrow: Shape, wide: Shape, target: Shape) -> Shape | None:
+    """If `narrow` broadcasts to `wide`, the shape of its elements that broadcasts to `target`, a
+    reshape of `wide`, in the same way. None if an axis of `target` is only partly broadcast."""
+    runs: list[list[int]] = []  # of neighbouring axes alike: [broadcast or not, their size]
+    for own, size in zip(narrow, wide, strict=True):
+        if size > 1 and runs and runs[-1][0] == (own == 1):
+            runs[-1][1] *= size
+        elif size > 1:
+            runs.append([own == 1, size])
+    shape = []
+    for size in reversed(target):
+        if size > 1 and runs[-1][1] % size:
+            return None
+        shape.append(1 if size == 1 or runs[-1][0] else size)
+        if size > 1:
+            runs[-1][1] //= size
+            if runs[-1][1] == 1:
+                runs.pop()
+    return tuple(shape[::-1])
+
+
 def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     try:
         return np.broadcast_shapes(*map(tuple, shapes))

@@ -12,7 +12,7 @@ _BLOCK = 1 << 15  # elements; small enough that a block's many passes stay in th
 
 
 @cache
-def _tail_polynomial() -> Array:
+def tail_polynomial() -> Array:
     """Fits log(erfc(z) * exp(z * z) / t), with t = 2 / (2 + z), which is smooth over all z >= 0."""
 
     def target(t: float) -> float:
@@ -26,7 +26,7 @@ def _tail_polynomial() -> Array:
 def _tail(z: Array) -> Any:
     """erfc of float32 z >= 0."""
     t = 2 / (2 + z)
-    first, *rest = _tail_polynomial()
+    first, *rest = tail_polynomial()
     total = t * first
     for coefficient in rest[:-1]:
         total += coefficient

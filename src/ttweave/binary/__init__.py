@@ -1,0 +1,1 @@
+"""The `.ttnn` flatbuffer, system descriptors, and the weights file beside a binary."""

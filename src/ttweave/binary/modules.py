@@ -1,0 +1,189 @@
+"""A module as a `.ttnn` file, and back.
+
+What tt-mlir's format has no field for (the source's names and types, state, effects, the identity
+of the weights) is JSON in the main program's debug info, which tt-mlir's runtime ignores.
+"""
+
+import json
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import xxhash
+
+from ttweave.binary.instructions import (
+    DEVICE,
+    MEMORY_CONFIGS,
+    decode_instruction,
+    encode_instruction,
+)
+from ttweave.binary.reader import read_buffer
+from ttweave.binary.schema import Schema
+from ttweave.binary.system import checked_system
+from ttweave.binary.ttnn_schema import COMMIT, SCHEMA
+from ttweave.binary.writer import write_buffer
+from ttweave.canonical_ir.types import DTYPES
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import HOST, STORAGES, TILE, Module, Port, Program, Spec, Tensor
+from ttweave.errors import CompileError, Location
+
+FORMAT = 1
+_SIGNATURE = "ttweave.signature"
+_ONE_CHIP = {"y": 1, "x": 1}
+_GET_DEVICE = {"mesh": _ONE_CHIP, "offset": {"y": 0, "x": 0}, "chip_ids": (0,), "out": DEVICE}
+_HEADER = Schema(
+    "", tables={"TTNNBinary": {"schema_hash": SCHEMA.tables["TTNNBinary"]["schema_hash"]}}
+)
+
+# Stand-ins of the right length, replaced in the finished bytes.
+_CHECKSUM, _PROGRAM_HASH = "checksum" + "?" * 24, "program-hash" + "?" * 20
+
+
+@cache
+def _layout(storage: str, tiled: bool, memory: str) -> dict[str, Any]:
+    edge = TILE if tiled else 1
+    described = {
+        "storage_type": "Host" if memory == HOST else "Device",
+        "tile_shape": {"y": edge, "x": edge},
+        "data_type": storage,
+    }
+    config = {} if memory == HOST else {"memory_config": MEMORY_CONFIGS[memory]}
+    return {"memory_desc": described | config}
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.references: dict[Tensor, dict[str, Any]] = {}
+        self.descriptions: dict[Spec, dict[str, Any]] = {}
+
+    def reference(self, tensor: Tensor) -> dict[str, Any]:
+        if (found := self.references.get(tensor)) is None:
+            spec = tensor.spec
+            if spec not in self.descriptions:
+                self.descriptions[spec] = {
+                    "shape": spec.shape,
+                    "mesh_shape": (1, 1),
+                    "layout": _layout(*spec[1:]),
+                    "shard_status": "Unsharded",
+                    "local_shape": spec.shape,
+                }
+            found = {"global_id": len(self.references) + 1, "desc": self.descriptions[spec]}
+            self.references[tensor] = found
+        return found
+
+    def program(self, program: Program, stages: list[dict[str, str]]) -> dict[str, Any]:
+        inputs = list(map(self.reference, program.inputs))
+        operations = [{"type": ("GetDeviceOp", _GET_DEVICE), "debug_info": "", "loc_info": ""}]
+        for instruction in program.instructions:
+            encoded = encode_instruction(instruction, self.reference)
+            if instruction.op is ops.LOAD_CACHED:
+                encoded[1].update(program_idx=1, program_hash=_PROGRAM_HASH)
+            source_op, place = instruction.location
+            operations.append({"type": encoded, "debug_info": source_op, "loc_info": place})
+        return {
+            "name": program.name,
+            "inputs": inputs,
+            "outputs": list(map(self.reference, program.outputs)),
+            "operations": operations,
+            "dylibs": (),
+            "debug_info": {"mlir_stages": stages, "golden_info": {"golden_map": ()}},
+            "private": not stages,
+            "mesh_shape": _ONE_CHIP,
+            "semaphore_inputs": (),
+        }
+
+
+def _digest(buffer: bytes) -> bytes:
+    return xxhash.xxh3_128_hexdigest(buffer).encode()
+
+
+def encode_module(module: Module) -> bytes:
+    signature = {
+        "checksum": _CHECKSUM,
+        "format": FORMAT,
+        "weights": module.weights_id,
+        "arguments": [vars(port) for port in module.arguments],
+        "results": [vars(port) for port in module.results],
+    }
+    text = json.dumps(signature, default=repr, separators=(",", ":"))
+    encoder = _Encoder()
+    programs = [encoder.program(module.main, [{"name": _SIGNATURE, "source": text}])]
+    programs += [encoder.program(module.cached, [])] if module.cached else []
+    content = {
+        "version": {"major": 0, "minor": 9, "patch": 0},
+        "schema_hash": SCHEMA.hash,
+        "ttmlir_git_hash": COMMIT,
+        "system_desc": module.system,
+        "mlir": {"name": "ttnn", "source": ""},
+        "programs": programs,
+    }
+    buffer = write_buffer(SCHEMA, "TTNNBinary", b"TTNN", content)
+    # tt-mlir's runtime shares cached results between binaries whose program hashes are equal.
+    buffer = buffer.replace(_PROGRAM_HASH.encode(), _digest(buffer))
+    return buffer.replace(_CHECKSUM.encode(), _digest(buffer))
+
+
+class _Decoder:
+    def __init__(self) -> None:
+        self.tensors: dict[int, Tensor] = {}
+
+    def tensor(self, reference: dict[str, Any]) -> Tensor:
+        if (found := self.tensors.get(reference["global_id"])) is None:
+            held = reference["desc"]["layout"]["memory_desc"]
+            memory = held["memory_config"]["buffer_type"] if "memory_config" in held else HOST
+            if held["data_type"] not in STORAGES:
+                raise KeyError(held["data_type"])
+            tiled = held["tile_shape"]["y"] == TILE
+            found = Tensor(Spec(reference["desc"]["shape"], held["data_type"], tiled, memory))
+            self.tensors[reference["global_id"]] = found
+        return found
+
+    def program(self, fields: dict[str, Any]) -> Program:
+        instructions = []
+        for operation in fields["operations"]:
+            if operation["type"][0] != "GetDeviceOp":
+                instructions.append(decode_instruction(*operation["type"], self.tensor))
+                instructions[-1].location = Location(operation["debug_info"], operation["loc_info"])
+        inputs, outputs = (list(map(self.tensor, fields[side])) for side in ("inputs", "outputs"))
+        return Program(fields["name"], inputs, outputs, instructions)
+
+
+def _port(fields: dict[str, Any]) -> Port:
+    port = Port(**fields)
+    dtype, location = DTYPES[fields["dtype"]], Location(*port.location)
+    return replace(port, shape=tuple(port.shape), dtype=dtype, location=location)
+
+
+def decode_module(buffer: bytes, origin: object) -> Module:
+    """`origin` names the buffer in errors."""
+    found = read_buffer(_HEADER, "TTNNBinary", b"TTNN", buffer, origin).get("schema_hash")
+    if found != SCHEMA.hash:
+        raise CompileError(
+            f"{origin} was written for the schema {found}, but this ttweave reads {SCHEMA.hash}"
+        )
+    root = read_buffer(SCHEMA, "TTNNBinary", b"TTNN", buffer, origin)
+    try:
+        stages = root["programs"][0].get("debug_info", {}).get("mlir_stages", ())
+        texts = [stage["source"] for stage in stages if stage["name"] == _SIGNATURE]
+        if not texts:
+            raise CompileError(f"{origin} was not written by ttweave; run it with tt-mlir's ttrt")
+        signature = json.loads(texts[0])
+        if signature["format"] != FORMAT:
+            raise CompileError(
+                f"{origin} has format {signature['format']}; upgrade ttweave to open it"
+            )
+        checksum = signature["checksum"].encode()
+        if _digest(buffer.replace(checksum, _CHECKSUM.encode())) != checksum:
+            raise CompileError(f"{origin} is damaged: its checksum does not match")
+        decoder = _Decoder()
+        main, *cached = map(decoder.program, root["programs"])
+        return Module(
+            main,
+            cached[0] if cached else None,
+            list(map(_port, signature["arguments"])),
+            list(map(_port, signature["results"])),
+            checked_system(root["system_desc"], origin),
+            signature["weights"],
+        )
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise CompileError(f"{origin} is damaged: {error!r}") from None

@@ -1,0 +1,88 @@
+"""A flatbuffer schema as data, and the short notation that we describe one in.
+
+One declaration a line, continued by indenting:
+
+    enum Name scalar: A B C=5          members count up from 0, or from the last given value
+    union Name: A=3 alias:B            members count up from 1, likewise
+    struct Name: field:scalar ...
+    table Name: field:Type field:[Type] field:scalar=default field:scalar? _ ...
+
+`?` marks a scalar without a default, and `_` a slot that we neither read nor write.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+SCALARS = {
+    "bool": "?", "u8": "B", "i8": "b", "u16": "H", "i16": "h", "u32": "I", "i32": "i",
+    "u64": "Q", "i64": "q", "f32": "f", "f64": "d",
+}  # fmt: skip
+
+
+class Field(NamedTuple):
+    """`slot` is its place in the vtable; a union also takes the slot before, for its tag."""
+
+    type: str
+    slot: int
+    default: Any
+
+
+@dataclass
+class Schema:
+    """Enums are (scalar, value by name), unions (tag, table) by member, structs scalar by field."""
+
+    hash: str
+    enums: dict[str, tuple[str, dict[str, int]]] = field(default_factory=dict)
+    unions: dict[str, dict[str, tuple[int, str]]] = field(default_factory=dict)
+    structs: dict[str, dict[str, str]] = field(default_factory=dict)
+    tables: dict[str, dict[str, Field]] = field(default_factory=dict)
+
+    def scalar_format(self, type: str) -> str | None:
+        """The `struct` code of a scalar or an enum."""
+        return SCALARS.get(self.enums[type][0] if type in self.enums else type)
+
+    def struct_format(self, type: str) -> str:
+        return "".join(SCALARS[scalar] for scalar in self.structs[type].values())
+
+
+def _numbered(members: list[str], first: int) -> dict[str, int]:
+    numbers, following = {}, first
+    for member in members:
+        name, _, given = member.partition("=")
+        numbers[name] = int(given or following)
+        following = numbers[name] + 1
+    return numbers
+
+
+def parse_schema(hash: str, text: str) -> Schema:
+    """Declarations may come in any order, except that enums and unions precede their tables."""
+    schema = Schema(hash)
+    for kind, name, scalar, body in re.findall(r"^(\w+) (\w+) ?(\w*):(.*(?:\n .*)*)", text, re.M):
+        members = body.split()
+        if kind == "enum":
+            schema.enums[name] = scalar, _numbered(members, 0)
+        elif kind == "union":
+            schema.unions[name] = {
+                member.partition(":")[0]: (tag, member.rpartition(":")[2])
+                for member, tag in _numbered(members, 1).items()
+            }
+        elif kind == "struct":
+            schema.structs[name] = dict(member.split(":") for member in members)
+        else:
+            schema.tables[name] = _fields(schema, members)
+    return schema
+
+
+def _fields(schema: Schema, members: list[str]) -> dict[str, Field]:
+    fields, slot = {}, 0
+    for member in members:
+        if member != "_":
+            name, _, declared = member.partition(":")
+            declared, _, given = declared.partition("=")
+            type = declared.rstrip("?")
+            slot += type in schema.unions
+            has_default = schema.scalar_format(type) and type == declared
+            fields[name] = Field(type, slot, int(given or 0) if has_default else None)
+        slot += 1
+    return fields

@@ -1,0 +1,74 @@
+"""The safetensors file beside a binary. Both carry one fingerprint, so they only open as a pair."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import xxhash
+
+from ttweave.canonical_ir.types import Array
+from ttweave.errors import CompileError
+from ttweave.files import reporting
+
+_KEY = "ttweave.weights"
+
+
+def weights_path(binary: Path) -> Path:
+    if binary.suffix.lower() == ".safetensors":
+        raise CompileError(f"{binary} is the name of the weights file; name the binary .ttnn")
+    return binary.with_suffix(".safetensors")
+
+
+def contiguous(array: Array) -> Array:
+    return np.asarray(array, order="C")
+
+
+def fingerprint(arrays: Mapping[str, Array]) -> str:
+    digest = xxhash.xxh3_128()
+    for name, array in arrays.items():
+        digest.update(repr((name, array.shape, array.dtype.name)).encode())
+        digest.update(contiguous(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def refuse_foreign(path: Path) -> None:
+    """A model's own `model.safetensors` often lies just where ours would go."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            ours = _KEY in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        ours = not path.is_file() or _KEY.encode() in _head(path)
+    if not ours:
+        raise CompileError(
+            f"{path} exists and was not written by ttweave; the weights would replace it, "
+            "so choose another output name"
+        )
+
+
+def _head(path: Path) -> bytes:
+    with reporting("read", path), path.open("rb") as file:
+        return file.read(256) or _KEY.encode()  # an empty file holds nothing to lose
+
+
+def write_weights(path: Path, arrays: Mapping[str, Array], identity: str) -> None:
+    try:
+        tensors = {name: contiguous(array) for name, array in arrays.items()}
+        safetensors.numpy.save_file(tensors, path, {_KEY: identity})
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+
+
+def read_weights(path: Path, identity: str) -> dict[str, Array]:
+    if not path.exists():
+        raise CompileError(
+            f"{path} is missing; it holds the weights, and belongs beside the binary"
+        )
+    try:
+        with reporting("read", path), safetensors.safe_open(path, "numpy") as file:
+            if (file.metadata() or {}).get(_KEY) != identity:
+                raise CompileError(f"{path} holds the weights of another binary; compile again")
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise CompileError(f"{path} is damaged: {error}") from None

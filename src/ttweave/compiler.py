@@ -1,0 +1,151 @@
+"""The pipeline from a model to an `Executable`."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ttweave import frontends
+from ttweave.binary import weights as weights_file
+from ttweave.binary.modules import decode_module, encode_module
+from ttweave.binary.system import built_in_system, read_system
+from ttweave.canonical_ir import Graph, print_graph
+from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.ops import DEALLOCATE, LOAD_CACHED
+from ttweave.device_ir.printer import print_module
+from ttweave.device_ir.program import Module
+from ttweave.errors import CompileError
+from ttweave.files import replacing, reporting, write_bytes
+from ttweave.lowering import lower
+from ttweave.optimize import optimize
+from ttweave.options import Options, parse_options
+
+if TYPE_CHECKING:
+    from ttweave.runtime import Model
+
+
+class Executable:
+    """A compiled model. It refers to the source's weights, and copies them only when saved."""
+
+    def __init__(self, graph: Graph, module: Module, weights: Mapping[str, Array]) -> None:
+        self.graph = graph
+        self.module = module
+        self.weights = weights
+
+    @cached_property
+    def ttir(self) -> str:
+        """The optimised graph, in tt-mlir's TTIR syntax."""
+        return print_graph(self.graph)
+
+    @cached_property
+    def ttnn(self) -> str:
+        """The device program, in tt-mlir's TTNN syntax."""
+        return print_module(self.module)
+
+    @cached_property
+    def python(self) -> str:
+        """The device program, as a stand-alone TT-NN script."""
+        from ttweave.runtime.script import write_script
+
+        return write_script(self.module)
+
+    @cached_property
+    def binary(self) -> bytes:
+        """The flatbuffer."""
+        self.module.weights_id = weights_file.fingerprint(self.weights) if self.weights else None
+        with _without_collection():
+            return encode_module(self.module)
+
+    @property
+    def summary(self) -> str:
+        """The size of one call, in a few words."""
+        count = sum(i.op not in (DEALLOCATE, LOAD_CACHED) for i in self.module.main.instructions)
+        return f"{count} TT-NN calls"
+
+    def save(self, path: str | os.PathLike[str], *, emit: str = "flatbuffer") -> list[Path]:
+        """Writes the binary, or the text that `emit` names, and returns the files written.
+
+        The weights of a binary or a script go to the `.safetensors` file of the same name.
+        """
+        if emit not in ("flatbuffer", "ttir", "ttnn", "python"):
+            raise CompileError(f"emit must be flatbuffer, ttir, ttnn or python, got {emit!r}")
+        path = Path(path)
+        content = self.binary if emit == "flatbuffer" else getattr(self, emit).encode()
+        if not self.weights or emit in ("ttir", "ttnn"):
+            write_bytes(path, content)
+            return [path]
+        beside = weights_file.weights_path(path)
+        weights_file.refuse_foreign(beside)
+        identity = self.module.weights_id or weights_file.fingerprint(self.weights)
+        with replacing(path, beside) as (program, weights):
+            program.write_bytes(content)
+            weights_file.write_weights(weights, self.weights, identity)
+            weights.chmod(program.stat().st_mode)
+        return [path, beside]
+
+    def load(self, device: str = "host", *, share_state: "Model | None" = None) -> "Model":
+        """What `ttweave.load` would give after `save`, without the files."""
+        from ttweave.runtime import Model
+
+        module = decode_module(self.binary, "the binary")
+        return Model(self.binary, module, self.weights, device, share_state)
+
+    @cached_property
+    def _on_host(self) -> "Model":
+        return self.load()
+
+    def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
+        """Runs the binary on the host."""
+        return self._on_host.run(*arrays, **named)
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A compile makes many objects and little garbage; the cycle collector would scan them, and
+    the framework's, again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _dump(options: Options, name: str, stage: Graph | Module) -> None:
+    if folder := options.dump_ir:
+        with reporting("create", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        text = print_graph(stage) if isinstance(stage, Graph) else print_module(stage)
+        write_bytes(folder / f"{name}.mlir", text.encode())
+
+
+def compile(
+    model: Any, *example_inputs: Any, frontend: str | None = None, **options: Any
+) -> Executable:
+    """Compiles a model, given as a path or as its framework's own object.
+
+    The options are the CLI's: `opt_level`, `precision`, `arch`, `system_desc`, `dim`, `input`,
+    `weights` and `dump_ir`. Every refusal is a `CompileError`.
+    """
+    chosen = parse_options(**options)
+    path = chosen.system_desc
+    system = read_system(path) if path else built_in_system(chosen.arch or "blackhole")
+    chosen.progress("reading")
+    with _without_collection():
+        graph = frontends.read(model, example_inputs, frontend, chosen)
+        if chosen.weights:
+            from ttweave.frontends.weights import bind_weights
+
+            bind_weights(graph, chosen.weights)
+        _dump(chosen, "0-imported", graph)
+        chosen.progress("optimising")
+        graph = optimize(graph, chosen)
+        _dump(chosen, "1-optimised", graph)
+        chosen.progress("lowering")
+        module, weights = lower(graph, system, chosen, lambda g: _dump(chosen, "2-kernels", g))
+        _dump(chosen, "3-ttnn", module)
+    return Executable(graph, module, weights)

@@ -1,0 +1,1 @@
+"""TT-NN programs: what lowering produces, a binary holds and the executors run."""

@@ -1,0 +1,157 @@
+"""TT-NN kernels that are not a canonical op as it stands, with what they really compute.
+
+Lowering rewrites a graph until each node is one kernel: a canonical op that TT-NN gets right for
+that element type, or one of these. The host executor evaluates these too, flaws included, so a
+lowering that leans on a kernel for more than it gives fails without a device.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, tensor_type
+from ttweave.device_ir.program import TILE, tiles
+
+_INT32_MIN = -(2**31)
+
+
+def nineteen_bits(x: Array) -> Array:
+    """What is left of float32 in the matrix unit's registers: 10 bits of mantissa, no NaN, no
+    denormal and no negative zero."""
+    kept = (x.view(np.int32) & -(1 << 13)).view(np.float32)
+    kept = np.where(np.isnan(x), np.copysign(np.float32(np.inf), x), kept)
+    return np.where(np.abs(kept) < 2.0**-126, np.float32(0), kept)
+
+
+def _kernel(name: str, like: Op, evaluate: Callable[..., Any] | None = None) -> Op:
+    return Op(
+        f"kernel.{name}",
+        like.infer,
+        evaluate or like.evaluate,
+        like.attrs,
+        elementwise=like.elementwise,
+        moves=like.moves,
+    )
+
+
+def _losing_nan(like: Op, instead: float) -> Op:
+    def evaluate(x: Array) -> Any:
+        result = like.evaluate(x)
+        return np.where(np.isnan(x), instead, result) if np.isnan(result).any() else result
+
+    return _kernel(like.name, like, evaluate)
+
+
+def _root(like: Op) -> Op:
+    return _kernel(like.name, like, lambda x: np.where(np.signbit(x), np.nan, like.evaluate(x)))
+
+
+def _typecast(x: Array, dtype: DType) -> Any:
+    if x.dtype.kind == "f" and dtype.is_integer:
+        return np.where(np.abs(x) < 2.0**31, x, _INT32_MIN)
+    return x
+
+
+def _bitcast(x: Array, dtype: DType) -> Array:
+    return nineteen_bits(x.view(np.float32)) if dtype.is_float else x.view(dtype.numpy)
+
+
+def _max(x: Array, dim_arg: Shape, keep_dim: bool) -> Any:
+    """Rounds float32 to 19 bits, and lets the lowest int32 beat other negative numbers."""
+    largest = x.max(dim_arg, keepdims=keep_dim)
+    if x.dtype.kind == "f":
+        return nineteen_bits(largest)
+    lowest = (x == _INT32_MIN).any(dim_arg, keepdims=keep_dim)
+    return np.where(lowest & (largest < 0), _INT32_MIN, largest)
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return np.where(np.isinf(b), np.nan, a / b) if np.isinf(b).any() else a / b
+
+
+def _power(a: Array, b: Array) -> Any:
+    return np.where(np.isfinite(a) & np.isfinite(b) & (a != 0), np.power(a, b), np.nan)
+
+
+def _rotate(x: Array, cos: Array, sin: Array) -> Any:
+    low, high = np.split(x, 2, -1)
+    rotated = x * cos + np.concatenate([-high, low], -1) * sin
+    return np.pad(
+        rotated, [(0, 0), (0, 0), (0, -x.shape[2] % TILE), (0, 0)], constant_values=np.nan
+    )
+
+
+def _rotate_type(x: TensorType, cos: TensorType, sin: TensorType) -> TensorType:
+    """The result shows its padding, up to whole tiles of tokens."""
+    batch, heads, tokens, size = x.shape
+    return tensor_type((batch, heads, tiles(tokens) * TILE, size), x.dtype)
+
+
+def _split_heads_type(x: TensorType, num_heads: int, num_kv_heads: int) -> tuple[TensorType, ...]:
+    batch, tokens, width = x.shape
+    size = width // (num_heads + 2 * num_kv_heads)
+    counts = (num_heads, num_kv_heads, num_kv_heads)
+    return tuple(tensor_type((batch, count, tokens, size), x.dtype) for count in counts)
+
+
+def _split_heads(x: Array, num_heads: int, num_kv_heads: int) -> Any:
+    heads = x.reshape(*x.shape[:2], num_heads + 2 * num_kv_heads, -1).swapaxes(1, 2)
+    return np.split(heads, [num_heads, num_heads + num_kv_heads], 1)
+
+
+def _concat_heads_type(x: TensorType) -> TensorType:
+    batch, heads, tokens, size = x.shape
+    return tensor_type((batch, tokens, heads * size), x.dtype)
+
+
+def _concat_heads(x: Array) -> Array:
+    return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
+
+
+RETYPE = _kernel("retype", ops.TYPECAST, lambda x, dtype: x)
+"""No kernel at all: the stored value is already right for the new type."""
+
+TYPECAST = _kernel("typecast", ops.TYPECAST, _typecast)
+BITCAST = _kernel("bitcast_convert", ops.BITCAST, _bitcast)
+DIVIDE = _kernel("divide", ops.DIV, _divide)
+POWER = _kernel("pow_tensor", ops.POW, _power)
+MODULO = _kernel("remainder", ops.REMAINDER, np.mod)
+SHIFT_LEFT = _kernel("logical_left_shift", ops.SHIFT_LEFT, lambda x, n: x << (n & 31))
+SHIFT_RIGHT = _kernel(
+    "logical_right_shift", ops.SHIFT_RIGHT, lambda x, n: x.view("u4") >> (n & 31).view("u4")
+)
+MAX = _kernel("max", ops.MAX, _max)
+ATTENTION = _kernel("scaled_dot_product_attention", ops.ATTENTION)
+ROOTS = {op: _root(op) for op in (ops.SQRT, ops.RSQRT)}
+LOSING_NAN = {
+    op: _losing_nan(op, instead)
+    for op, instead in {ops.ERF: 1, ops.SIGMOID: 0, ops.RECIPROCAL: 0, ops.HARDSIGMOID: 1}.items()
+}
+
+CLAMP = Op(
+    "kernel.clamp_scalar",
+    lambda x, min, max: x,
+    lambda x, min, max: np.clip(x, min, max),
+    {"min": "i32", "max": "i32"},
+    elementwise=True,
+)
+ADD_RMS_NORM = Op(
+    "kernel.dit_rms_norm_unary_fused",
+    lambda x, weight, residual, epsilon: x,
+    lambda x, weight, residual, epsilon: ops.RMS_NORM.evaluate(
+        x + residual, weight, epsilon=epsilon
+    ),
+    {"epsilon": "f32"},
+)
+ROTARY = Op("kernel.rotary_embedding", _rotate_type, _rotate)
+SPLIT_HEADS = Op(
+    "kernel.split_query_key_value_and_split_heads",
+    _split_heads_type,
+    _split_heads,
+    {"num_heads": "", "num_kv_heads": ""},
+    moves=True,
+)
+CONCAT_HEADS = Op("kernel.concatenate_heads", _concat_heads_type, _concat_heads, moves=True)

@@ -1,0 +1,129 @@
+"""Tensors, instructions and programs. Enum-like strings are the flatbuffer's own names."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ttweave.canonical_ir import types
+from ttweave.canonical_ir.types import DType, Shape
+from ttweave.errors import UNKNOWN, Location
+
+if TYPE_CHECKING:
+    from ttweave.device_ir.ops import DeviceOp
+
+TILE = 32
+L1_SMALL_SIZE = 1 << 15  # of each core, set aside when the device is opened
+HOST, DRAM, L1 = "SystemMemory", "DRAM", "L1"
+FLOAT32, BFLOAT16, BFLOAT8 = "Float32", "BFloat16", "BFP_BFloat8"
+INT32, UINT32, UINT16 = "Int32", "UInt32", "UInt16"
+
+
+class Storage(NamedTuple):
+    """An element type of the device: how the host holds it, its two other names, its size."""
+
+    dtype: DType
+    mlir: str
+    ttnn: str
+    item_bytes: float
+
+
+STORAGES = {
+    FLOAT32: Storage(types.F32, "f32", "float32", 4),
+    BFLOAT16: Storage(types.BF16, "bf16", "bfloat16", 2),
+    BFLOAT8: Storage(types.BF16, "bfp_bf8", "bfloat8_b", 17 / 16),
+    INT32: Storage(types.I32, "si32", "int32", 4),
+    UINT32: Storage(types.U32, "u32", "uint32", 4),
+    UINT16: Storage(types.U16, "u16", "uint16", 2),
+}
+
+
+def tiles(size: int) -> int:
+    return -(-size // TILE)
+
+
+class Spec(NamedTuple):
+    """How a tensor is held. Device memory is interleaved."""
+
+    shape: Shape
+    storage: str
+    tiled: bool = True
+    memory: str = DRAM
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Rows and columns of tiles, or of elements if it is row-major."""
+        *outer, rows, columns = (1, 1, *self.shape)
+        if self.tiled:
+            rows, columns = tiles(rows), tiles(columns)
+        return math.prod(outer) * rows, columns
+
+    @property
+    def bytes(self) -> int:
+        """The stored size, tile padding included."""
+        elements = math.prod(self.grid) * (TILE * TILE if self.tiled else 1)
+        return int(elements * STORAGES[self.storage].item_bytes)
+
+
+class Tensor:
+    """An SSA value. `static` ones are the same in every call."""
+
+    __slots__ = ("spec", "static")
+
+    def __init__(self, spec: Spec, static: bool = False) -> None:
+        self.spec = spec
+        self.static = static
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    """One TT-NN call. Optional inputs come last; `attrs` are keyed by flatbuffer field."""
+
+    op: "DeviceOp"
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    attrs: dict[str, Any] = field(default_factory=dict)
+    location: Location = UNKNOWN
+
+
+@dataclass
+class Program:
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    instructions: list[Instruction]
+
+
+@dataclass
+class Port:
+    """An argument or result as the source declares it, and its place among the main program's
+    inputs or outputs. One that is empty or unused has no `slot`.
+
+    An argument's `kind` is input, parameter or state, and it is `stored` if its value is in the
+    weights file. A result's is output, state, print or assert; for the last two, `name` is the
+    message. A result in `bits` holds the bit patterns of its elements, as integers.
+    """
+
+    name: str
+    kind: str
+    shape: Shape
+    dtype: DType
+    slot: int | None = None
+    stored: bool = False
+    bits: bool = False
+    location: Location = UNKNOWN
+
+
+@dataclass
+class Module:
+    """A compiled model. `main` starts by calling `cached`, if there is one, with `load_cached`."""
+
+    main: Program
+    cached: Program | None
+    arguments: list[Port]
+    results: list[Port]
+    system: dict[str, Any]
+    weights_id: str | None = None
+
+    @property
+    def programs(self) -> list[Program]:
+        return [self.main, self.cached] if self.cached else [self.main]

@@ -1,0 +1,127 @@
+"""Each way that a user holds StableHLO, as one parsed module."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _stablehlo
+
+from ttweave.errors import CompileError
+from ttweave.files import decode_text, read_bytes
+from ttweave.frontends.stablehlo.steps import new_context
+
+_BYTECODE = b"ML\xefR"
+_MAX_BRACKETS = 1000  # MLIR's parser recurses, and would overflow the stack
+
+
+class Source(NamedTuple):
+    """`inputs` has (name, shape, NumPy type) for each of the user's inputs, where the source knows
+    more of them than its module; `kept` says which of those the module takes, after `leading`
+    arguments of its own."""
+
+    module: Any
+    origin: str
+    inputs: list[tuple[str | None, Sequence[Any], Any]] | None = None
+    kept: Sequence[int] = ()
+    leading: Sequence[int] = ()
+    exported: Any = None
+
+
+def open_source(model: Any, examples: Sequence[Any]) -> Source:
+    if isinstance(model, Path):
+        return _from_bytes(read_bytes(model), model.name)
+    if isinstance(model, str | bytes | bytearray):
+        return _from_bytes(model.encode() if isinstance(model, str) else bytes(model), "model")
+    if isinstance(model, ir.Module):
+        return Source(model, "model")
+    if hasattr(model, "mlir_module_serialized"):
+        return _from_export(model, "model")
+    if hasattr(model, "compiler_ir"):
+        return Source(model.compiler_ir("stablehlo"), "model")
+    if callable(model):
+        return _from_function(model, examples)
+    raise CompileError(
+        f"a {type(model).__name__} is not StableHLO, a jax.export result or a function"
+    )
+
+
+def _from_bytes(content: bytes, origin: str) -> Source:
+    if content.startswith(_BYTECODE) or _BYTECODE not in content:
+        return Source(_parse(content, origin), origin)
+    import jax
+
+    try:
+        exported = jax.export.deserialize(bytearray(content))
+    except Exception as error:
+        raise CompileError(
+            f"{origin} is not a saved jax.export, or is damaged: {error!r}"
+        ) from None
+    return _from_export(exported, origin)
+
+
+def _refuse_deep_nesting(text: bytes, origin: str) -> None:
+    brackets = np.frombuffer(
+        text.translate(None, bytes(set(range(256)) - set(b"([{<)]}"))), np.uint8
+    )
+    change = np.isin(brackets, list(b"([{")).astype(np.int32) - np.isin(brackets, list(b")]}"))
+    if (change.size and change.cumsum().max() > _MAX_BRACKETS) or text.count(
+        b"tuple<" * _MAX_BRACKETS
+    ):
+        raise CompileError(f"{origin} nests brackets more than {_MAX_BRACKETS} deep")
+
+
+def _parse(content: bytes, origin: str) -> Any:
+    context = new_context()
+    try:
+        if not content.startswith(_BYTECODE):
+            _refuse_deep_nesting(content, origin)
+            return ir.Module.parse(decode_text(content, origin), context)
+        if b"vhlo" not in content:
+            return ir.Module.parse(content, context)
+        context.attach_diagnostic_handler(lambda _: True)
+        return _stablehlo.deserialize_portable_artifact(context, content)
+    except (ir.MLIRError, ValueError) as error:
+        lines = str(error).splitlines()
+        detail = re.sub(r'^error: "-":', "line ", lines[len(lines) > 1])[:500]
+        raise CompileError(f"{origin} is not valid StableHLO: {detail}") from None
+
+
+def _from_export(exported: Any, origin: str) -> Source:
+    if exported.nr_devices > 1:
+        raise CompileError(
+            f"{origin} was exported for {exported.nr_devices} devices; export it for one"
+        )
+    platforms = list(exported.platforms)
+    leading = [platforms.index("cpu") if "cpu" in platforms else 0] if len(platforms) > 1 else []
+    inputs: list[Any] = [
+        (None, [size if isinstance(size, int) else str(size) for size in aval.shape], aval.dtype)
+        for aval in exported.in_avals
+    ]
+    module = _parse(exported.mlir_module_serialized, origin)
+    return Source(module, origin, inputs, exported.module_kept_var_idx, leading, exported)
+
+
+def _from_function(function: Any, examples: Sequence[Any]) -> Source:
+    import jax
+
+    try:
+        lowered = (
+            jax.jit(function, keep_unused=True).trace(*examples).lower(lowering_platforms=("tpu",))
+        )
+    except TypeError as error:
+        raise CompileError(
+            f"JAX could not trace the function with these example inputs: {error}"
+        ) from error
+    try:
+        names = list(inspect.signature(function).parameters)
+    except ValueError:
+        names = []
+    inputs = []
+    for (position, *path), leaf in jax.tree.leaves_with_path(list(lowered.args_info[0])):
+        name = names[position.idx] if len(names) >= len(examples) else f"arg{position.idx}"
+        inputs.append((name + jax.tree_util.keystr(tuple(path)), leaf.shape, leaf.dtype))
+    return Source(lowered.compiler_ir("stablehlo"), "function", list(inputs), range(len(inputs)))

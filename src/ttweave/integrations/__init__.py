@@ -1,0 +1,1 @@
+"""Adapters that make ttweave a backend of a framework."""

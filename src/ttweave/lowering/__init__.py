@@ -1,0 +1,64 @@
+"""From canonical TTIR to a TT-NN module."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir.types import Array
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import Module, Program
+from ttweave.errors import CompileError, Location, unsupported
+from ttweave.lowering import signature
+from ttweave.lowering.legalize import legalize
+from ttweave.lowering.programs import add_deallocations, split_cached, without_dead_code
+from ttweave.lowering.selection import SELECTORS, Emitter
+from ttweave.options import Options
+
+
+def lower(
+    source: Graph, system: dict[str, Any], options: Options, show: Callable[[Graph], None]
+) -> tuple[Module, dict[str, Array]]:
+    """The module and its weights by name. `source` stays as it is; `show` sees the kernel graph."""
+    graph = source.copy()
+    results = signature.declare_results(graph)
+    legalize(graph, fuse=options.opt_level > 0)
+    show(graph)
+    emitter = Emitter(optimise=options.opt_level > 0, block_weights=options.precision == "bfp8")
+    signature.declare_state(graph, emitter)
+    _select([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
+    ports, outputs = signature.bind_results(graph, results, emitter)
+    instructions = without_dead_code(emitter.instructions, outputs)
+    arguments, inputs, weights = signature.bind_arguments(graph, emitter)
+    main = Program("main", inputs, outputs, instructions)
+    module = Module(main, split_cached(main), arguments, ports, system)
+    for program in module.programs:
+        add_deallocations(program)
+        _check_legal(program)
+    return module, weights
+
+
+def _select(nodes: list[Value], emitter: Emitter) -> None:
+    if left := [node for node in nodes if node.op not in SELECTORS]:
+        for node in left:
+            signature.refuse_float64(node)
+        raise unsupported(
+            Location(
+                f"{node.location.op} ({node.op} on {node.operands[0].type})", node.location.place
+            )
+            for node in left
+        )
+    for node in nodes:
+        if node in emitter.held and emitter.held[node].leaf is None:
+            continue  # fused into the op before it
+        emitter.location = node.location
+        try:
+            if (tensor := SELECTORS[node.op](emitter, node)) is not None:
+                emitter.define(node, tensor)
+        except CompileError as error:
+            raise error.at(node.location) from None
+
+
+def _check_legal(program: Program) -> None:
+    for instruction in program.instructions:
+        if reason := ops.violation(instruction):
+            raise CompileError(f"no legal TT-NN form was found: {reason}", instruction.location)

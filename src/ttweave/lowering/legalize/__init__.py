@@ -1,0 +1,29 @@
+"""Rewrites a graph until each node is one TT-NN kernel that gives the right result.
+
+The device holds every integer and boolean in an int32, float16 in a float32, and always the exact
+value of the source type (a uint32 as its bits). `element_types` reduces all arithmetic to int32,
+float32 and bfloat16; the other modules replace what TT-NN lacks or gets wrong for those.
+"""
+
+from ttweave.canonical_ir import Graph
+from ttweave.lowering.legalize import (
+    casts,
+    element_types,
+    floats,
+    indexing,
+    integers,
+    neural,
+    reductions,
+    transformer,
+)
+from ttweave.optimize import IDENTITIES
+from ttweave.optimize.driver import rewrite
+
+_RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + floats.RULES
+_RULES += reductions.RULES + indexing.RULES + neural.RULES
+
+
+def legalize(graph: Graph, *, fuse: bool) -> None:
+    if fuse:
+        rewrite(graph, transformer.RULES)
+    rewrite(graph, _RULES)

@@ -1,0 +1,132 @@
+"""Float kernels that lose a NaN, mishandle an infinity or are too coarse for float32.
+
+bfloat16 gets no such care where a NaN is all that is at stake: the chip turns a bfloat16 NaN into
+an infinity whenever it passes through a compute core.
+"""
+
+import math
+
+from ttweave.canonical_ir import Value, ops, splat
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.ops.error_function import tail_polynomial
+from ttweave.canonical_ir.types import BF16, F32
+from ttweave.device_ir import kernels
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone, rebuilt
+
+RULES = Rules()
+
+
+def in_float32(node: Value) -> Value:
+    return tt.cast(rebuilt(node, *map(tt.widened, node.operands)), node.dtype)
+
+
+@RULES.on(*kernels.LOSING_NAN)
+def keep_nan(node: Value) -> Value | None:
+    (x,) = node.operands
+    result = kernels.LOSING_NAN[node.op](x)
+    return tt.where(tt.isnan(x), x, result) if x.dtype is F32 else result
+
+
+@RULES.on(ops.MAXIMUM, ops.MINIMUM)
+def extremum(node: Value) -> Value | None:
+    """The kernels order NaN by its sign bit."""
+    if node.dtype is not F32:
+        return None
+    a, b = node.operands
+    wins = a < b if node.op is ops.MAXIMUM else b < a
+    return tt.where(wins | tt.isnan(b), b, a)
+
+
+@RULES.on(ops.RELU6)
+def relu6(node: Value) -> Value | None:
+    return tt.minimum(tt.relu(node.operands[0]), 6) if node.dtype is F32 else None
+
+
+@RULES.on(ops.SIGN)
+def sign(node: Value) -> Value | None:
+    """The kernel gives -1 for -0.0, and no NaN."""
+    (x,) = node.operands
+    return tt.where(x > 0, 1, tt.where(x < 0, -1, x)) if x.dtype is F32 else None
+
+
+@RULES.on(ops.SQRT, ops.RSQRT)
+def root_of_negative_zero(node: Value) -> Value | None:
+    """The float32 kernels give NaN for -0.0, which a sum with a positive number never is."""
+    (x,) = node.operands
+    root = kernels.ROOTS[node.op](x)
+    if x.dtype is not F32 or (x.op is ops.ADD and (splat(x.operands[1]) or 0) > 0):
+        return root
+    at_zero = (
+        x if node.op is ops.SQRT else tt.where(tt.signbit(x), tt.full_like(x, -math.inf), math.inf)
+    )
+    return tt.where(tt.equal(x, 0), at_zero, root)
+
+
+@RULES.on(ops.ERFC)
+def erfc(node: Value) -> Value | None:
+    """The kernel is good to three digits."""
+    if node.dtype is not F32:
+        return None
+    (x,) = node.operands
+    t = kernels.LOSING_NAN[ops.RECIPROCAL](tt.abs(x) * 0.5 + 1)
+    tail = tt.exp(tt.polynomial(t, tail_polynomial().tolist()) - x * x) * t
+    return tt.where(x < 0, 2 - tail, tail)
+
+
+def takes_activation(producer: Value) -> bool:
+    """Whether the only user of a product or convolution can run inside it."""
+    if producer.op not in (ops.MATMUL, ops.LINEAR, ops.CONV2D) or not alone(producer):
+        return False
+    (user,) = producer.users
+    if producer.op is ops.CONV2D and user.attrs.get("approximate") == "tanh":
+        return False
+    return producer.dtype.is_float and user.op in (ops.RELU, ops.RELU6, ops.SILU, ops.GELU)
+
+
+@RULES.on(ops.GELU)
+def gelu_by_tanh(node: Value) -> Value | None:
+    """The binary format can ask for this form only inside a matmul."""
+    if node.attrs["approximate"] == "none" or takes_activation(node.operands[0]):
+        return None
+    x = tt.widened(node.operands[0])
+    slope = math.sqrt(8 / math.pi)
+    gate = kernels.LOSING_NAN[ops.SIGMOID]((x * x * (0.044715 * slope) + slope) * x)
+    return tt.cast(x * gate, node.dtype)
+
+
+@RULES.on(ops.DIV)
+def divide(node: Value) -> Value | None:
+    """The float32 kernel gives NaN for an infinite divisor."""
+    a, b = node.operands
+    if node.dtype is BF16 or math.isfinite(splat(b) or math.inf):
+        return kernels.DIVIDE(a, b)
+    return tt.where(tt.isinf(b), a * 0, kernels.DIVIDE(a, b)) if node.dtype is F32 else None
+
+
+@RULES.on(ops.POW)
+def power(node: Value) -> Value | None:
+    """The kernel is right for a finite, non-zero base and a finite exponent."""
+    if node.dtype is not F32:
+        return in_float32(node) if node.dtype is BF16 else None
+    x, y = node.operands
+    size = tt.abs(x)
+    logarithm = tt.log(size) * y
+    ordinary = tt.abs(logarithm) < 80
+    magnitude = tt.where(ordinary, kernels.POWER(size, y), tt.exp(logarithm))
+    one = tt.equal(y, 0) | tt.equal(x, 1) | (tt.equal(size, 1) & tt.isinf(y))
+    whole = tt.equal(tt.floor(y), y)
+    odd = whole & tt.not_equal(tt.floor(y * 0.5) * 2, y)
+    signed = tt.where(odd & tt.signbit(x), -magnitude, magnitude)
+    return tt.where(one, 1, tt.where(~whole & (x < 0) & tt.isfinite(x), math.nan, signed))
+
+
+@RULES.on(ops.REMAINDER)
+def remainder(node: Value) -> Value | None:
+    """The kernel's result has the divisor's sign, and is NaN for an infinite one."""
+    if node.dtype is not F32:
+        return in_float32(node) if node.dtype is BF16 else None
+    a, b = node.operands
+    rest = tt.where(tt.abs(a) < tt.abs(b), tt.abs(a), kernels.MODULO(tt.abs(a), tt.abs(b)))
+    defined = tt.isfinite(a) & (tt.abs(b) > 0)
+    return tt.where(defined, tt.where(a < 0, -rest, rest), math.nan)

@@ -1,0 +1,139 @@
+"""Picks TT-NN's transformer kernels: rotary embedding, head split and concat, add and norm."""
+
+from collections.abc import Mapping
+
+from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import BF16, F32
+from ttweave.device_ir import kernels
+from ttweave.device_ir.program import TILE
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone, both_orders, private
+
+RULES = Rules()
+
+_HEADS_FIRST = (0, 2, 1, 3)
+
+
+def _heads_source(node: Value) -> Value | None:
+    """x, if the node is x of [batch, tokens, width] as [batch, heads, tokens, size]."""
+    if node.op is not ops.PERMUTE or node.attrs["permutation"] != _HEADS_FIRST:
+        return None
+    (view,) = node.operands
+    whole_tiles = node.shape[3] % TILE == 0 and node.dtype in (BF16, F32) and not node.static
+    if view.op is not ops.RESHAPE or not whole_tiles or not alone(view):
+        return None
+    (x,) = view.operands
+    return x if x.shape[-1:] == (node.shape[1] * node.shape[3],) and alone(x) else None
+
+
+def _siblings(shared: Value) -> dict[Value, Value]:
+    """Each user of `shared` that is then split into heads, and its heads."""
+    found = {}
+    for user in shared.users if len(shared.users) <= 8 else ():
+        for view in user.users if alone(user) else ():
+            for heads in view.users if alone(view) else ():
+                if _heads_source(heads) is user and user.operands[0] is shared:
+                    found[user] = heads
+    return found
+
+
+def _merged_product(parts: list[Value]) -> Value | None:
+    """x @ a, x @ b and x @ c side by side are x @ [a b c]."""
+    if any(p.op not in (ops.MATMUL, ops.LINEAR) or p.operands[1].rank > 2 for p in parts):
+        return None
+    if not all(weight.static for part in parts for weight in part.operands[1:]):
+        return None
+    x, weight = parts[0].operands[0], tt.concat([part.operands[1] for part in parts], 1)
+    if all(part.op is ops.MATMUL for part in parts):
+        return ops.MATMUL(x, weight)
+    zeros = [tt.full(x.graph, part.shape[-1:], 0, x.dtype) for part in parts]
+    biases = [(*p.operands, zero)[2] for p, zero in zip(parts, zeros, strict=True)]
+    return ops.LINEAR(x, weight, tt.concat(biases, 0))
+
+
+def _whole_of(parts: list[Value]) -> Value | None:
+    """The tensor that these slices of its last axis make up, in this order."""
+    whole, start = parts[0].operands[0], 0
+    for part in parts:
+        if part is not tt.slice_axis(whole, -1, start, start + part.shape[-1]):
+            return None
+        start += part.shape[-1]
+    return whole if start == whole.shape[-1] else None
+
+
+@RULES.on(ops.PERMUTE)
+def split_heads(node: Value) -> Mapping[Value, Value] | None:
+    """Three projections of one input, each split into heads, are one product and one split."""
+    if not (source := _heads_source(node)) or not source.operands:
+        return None
+    heads = _siblings(source.operands[0])
+    if len(heads) != 3 or len({(h.shape[0], *h.shape[2:]) for h in heads.values()}) > 1:
+        return None
+    if all(part.op is ops.SLICE for part in heads):
+        parts = sorted(heads, key=lambda part: part.attrs["begins"])
+        whole = _whole_of(parts)
+    else:
+        parts = sorted(heads, key=lambda part: -part.size)
+        whole = _merged_product(parts)
+    q, k, v = (heads[part] for part in parts)
+    if not whole or k.shape != v.shape:
+        return None
+    tokens = tt.reshape(whole, (q.shape[0], q.shape[2], -1))
+    split = kernels.SPLIT_HEADS(tokens, num_heads=q.shape[1], num_kv_heads=k.shape[1])
+    return {old: ops.RESULT(split, index=i) for i, old in enumerate((q, k, v))}
+
+
+@RULES.on(ops.RESHAPE)
+def concat_heads(node: Value) -> Value | None:
+    (tokens,) = node.operands
+    if tokens.op is not ops.PERMUTE or tokens.attrs["permutation"] != _HEADS_FIRST:
+        return None
+    _, _, heads, size = tokens.shape
+    if size % TILE or node.shape[-1:] != (heads * size,) or node.dtype not in (BF16, F32):
+        return None
+    return (
+        tt.reshape(kernels.CONCAT_HEADS(tokens.operands[0]), node.shape) if alone(tokens) else None
+    )
+
+
+def _rotation(node: Value) -> tuple[Value, Value, Value] | None:
+    """(x, cos, sin) if the node is x * cos + [-x2, x1] * sin, where x = [x1, x2]."""
+    if node.op is not ops.ADD or node.rank != 4 or node.dtype is not BF16:
+        return None
+    for straight, crossed in both_orders(node):
+        if straight.op is not ops.MULTIPLY or crossed.op is not ops.MULTIPLY:
+            return None
+        (x, cos), (turned, sin) = straight.operands, crossed.operands
+        if turned.op is ops.CONCAT and x.type is node.type and cos.shape == sin.shape:
+            low, high = tt.split(x, [x.shape[3] // 2, x.shape[3] - x.shape[3] // 2], 3)
+            if turned.operands == [-high, low] and private(node, x, cos, sin):
+                return x, cos, sin
+    return None
+
+
+@RULES.on(ops.ADD)
+def rotary_embedding(node: Value) -> Value | None:
+    """The kernel wants one table for all heads and batch rows, and whole tiles in each half."""
+    if not (found := _rotation(node)):
+        return None
+    x, cos, sin = found
+    _, first, second, size = x.shape
+    if size % (2 * TILE) and size != TILE:
+        return None
+    if cos.shape == (1, 1, second, size) and second > 1:
+        return tt.slice_axis(kernels.ROTARY(x, cos, sin), 2, 0, second)
+    if cos.shape == (1, first, 1, size) and first > 1:
+        x, cos, sin = (tt.permute(t, _HEADS_FIRST) for t in found)
+        return tt.permute(tt.slice_axis(kernels.ROTARY(x, cos, sin), 2, 0, first), _HEADS_FIRST)
+    return None
+
+
+@RULES.on(ops.RMS_NORM)
+def add_and_norm(node: Value) -> Value | None:
+    """rms_norm(a + b) is one kernel, if nothing else needs the sum."""
+    total, *affine = node.operands
+    if total.op is not ops.ADD or not alone(total) or len(affine) != 1 or node.dtype is not BF16:
+        return None
+    a, b = total.operands
+    return kernels.ADD_RMS_NORM(a, affine[0], b, **node.attrs) if a.type is b.type else None

@@ -1,0 +1,204 @@
+"""Gives each op its inputs in the form that it needs, with the fewest conversions.
+
+A value can exist on the device in several forms: shape, element type, layout and place. Forms are
+made when they are first asked for, and kept. Values that hold the same numbers in the same order
+(a reshape, a widening cast) share theirs, so a reshape that no consumer needs costs nothing. An
+argument or a constant is simply declared in the first form that is asked of it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import ops as ttir
+from ttweave.canonical_ir.types import BF16, F64, Array, DType, Shape
+from ttweave.device_ir import ops
+from ttweave.device_ir.ops import DeviceOp
+from ttweave.device_ir.program import (
+    BFLOAT16,
+    DRAM,
+    FLOAT32,
+    HOST,
+    INT32,
+    STORAGES,
+    UINT32,
+    Instruction,
+    Spec,
+    Tensor,
+)
+from ttweave.errors import UNKNOWN, CompileError, Location
+from ttweave.lowering.legalize.element_types import refuse_wide_constant
+
+INLINE_LIMIT = 1024
+"""A constant with more elements goes into the weights file."""
+_WIDEST_ROW = 1 << 14  # row-major kernels keep whole rows in L1
+
+
+def natural_storage(dtype: DType) -> str:
+    if dtype is F64:
+        raise CompileError(
+            "the device has no float64; cast the model and its inputs to float32 "
+            "(in JAX, leave jax_enable_x64 off)"
+        )
+    return BFLOAT16 if dtype is BF16 else FLOAT32 if dtype.is_float else INT32
+
+
+def matrix_shape(shape: Shape) -> Shape:
+    return (1,) * (2 - len(shape)) + shape
+
+
+class _Held:
+    """The forms of one sequence of numbers. `leaf` is the argument or constant that it is."""
+
+    __slots__ = ("forms", "leaf")
+
+    def __init__(self, leaf: Value | None = None) -> None:
+        self.leaf = leaf
+        self.forms: dict[Spec, Tensor] = {}
+
+
+class Emitter:
+    """Collects instructions. `inputs` has the tensor of each argument or large constant in use."""
+
+    def __init__(self, *, optimise: bool, block_weights: bool) -> None:
+        self.optimise = optimise
+        self.block_weights = block_weights
+        self.instructions: list[Instruction] = []
+        self.inputs: dict[Value, Tensor] = {}
+        self.location: Location = UNKNOWN
+        self.held: dict[Value, _Held] = {}
+        self.results: dict[Value, list[Tensor]] = {}
+        self.memo: dict[object, Tensor] = {}
+
+    def emit_many(
+        self, op: DeviceOp, inputs: list[Tensor], specs: list[Spec], **attrs: Any
+    ) -> list[Tensor]:
+        static = all([tensor.static for tensor in inputs])  # noqa: C419  (faster than a generator)
+        outputs = [Tensor(spec, static) for spec in specs]
+        self.instructions.append(Instruction(op, inputs, outputs, attrs, self.location))
+        return outputs
+
+    def emit(self, op: DeviceOp, inputs: list[Tensor], spec: Spec, **attrs: Any) -> Tensor:
+        return self.emit_many(op, inputs, [spec], **attrs)[0]
+
+    def define(self, value: Value, tensor: Tensor) -> None:
+        self.held[value] = held = _Held()
+        held.forms[tensor.spec] = tensor
+
+    def share(self, value: Value, source: Value) -> None:
+        self.held[value] = self._held(source)
+
+    def _held(self, value: Value) -> _Held:
+        if value not in self.held:
+            self.held[value] = _Held(value)
+        return self.held[value]
+
+    def existing(self, value: Value) -> Spec | None:
+        """The form in which the value was computed, or first asked for."""
+        return next(iter(self._held(value).forms), None)
+
+    def storage(self, value: Value) -> str:
+        """A boolean stays in whichever type it was computed in."""
+        if value.type.dtype.is_bool and (first := self.existing(value)):
+            return first.storage if first.storage in (FLOAT32, BFLOAT16) else INT32
+        return natural_storage(value.type.dtype)
+
+    def need(
+        self,
+        value: Value,
+        shape: Shape | None = None,
+        storage: str | None = None,
+        *,
+        tiled: bool = True,
+        memory: str = DRAM,
+    ) -> Tensor:
+        spec = Spec(
+            shape or matrix_shape(value.type.shape), storage or self.storage(value), tiled, memory
+        )
+        held = self._held(value)
+        if (found := held.forms.get(spec)) is not None:
+            return found
+        leaf = held.leaf
+        if leaf and leaf.op is ttir.CONSTANT and leaf.size <= INLINE_LIMIT and memory != HOST:
+            held.forms[spec] = self._inline(leaf, spec)
+            return held.forms[spec]
+        if leaf and not held.forms:
+            self._declare(held, leaf, spec)
+        return self._convert(held, spec)
+
+    def _inline(self, constant: Value, spec: Spec) -> Tensor:
+        array = stored_constant(constant, spec.storage)
+        number = array.flat[0].item()
+        if array.size > 1 or spec.storage == UINT32 or (number == 0 and np.signbit(number)):
+            return self.emit(
+                ops.CONSTANT, [], spec, input=array.tobytes(), input_dtype=spec.storage
+            )
+        fill = ("I32" if spec.storage == INT32 else "FP", {"value": number})
+        return self.emit(ops.FULL, [], spec, shape=spec.shape, fill_value=fill)
+
+    def _declare(self, held: _Held, leaf: Value, wanted: Spec) -> None:
+        """An input keeps its own shape, for callers that use tt-mlir's runtime."""
+        if leaf.op not in (ttir.ARGUMENT, ttir.CONSTANT):
+            raise CompileError(f"{leaf.op} on {leaf.type} has no TT-NN lowering", leaf.location)
+        storage = natural_storage(leaf.dtype)
+        if leaf.dtype.is_bool or (storage, wanted.storage) == (INT32, UINT32):
+            storage = wanted.storage
+        shape = (
+            wanted.shape if leaf.static or leaf.rank > ops.MAX_RANK else matrix_shape(leaf.shape)
+        )
+        tiled = wanted.tiled or (shape != wanted.shape and shape[-1] > _WIDEST_ROW)
+        spec = Spec(shape, storage, tiled and wanted.memory != HOST, wanted.memory)
+        self.inputs[leaf] = held.forms[spec] = Tensor(spec, leaf.static)
+
+    def _convert(self, held: _Held, wanted: Spec) -> Tensor:
+        def distance(spec: Spec) -> int:
+            differs = [a != b for a, b in zip(spec, wanted, strict=True)]
+            return (
+                sum(differs)
+                + (spec.shape[-1] != wanted.shape[-1])
+                + 3 * (spec.memory == HOST != wanted.memory)
+            )
+
+        spec = min(held.forms, key=distance)
+        while spec != wanted:
+            op, following = _step(spec, wanted)
+            if following not in held.forms:
+                attrs = {"shape": following.shape} if op is ops.RESHAPE else {}
+                held.forms[following] = self.emit(op, [held.forms[spec]], following, **attrs)
+            spec = following
+        return held.forms[spec]
+
+
+def _step(spec: Spec, wanted: Spec) -> tuple[DeviceOp, Spec]:
+    """The next conversion. A reshape is done in the layout where it pads less, if it can be."""
+    reshaped, relaid = spec._replace(shape=wanted.shape), spec._replace(tiled=not spec.tiled)
+    narrow = max(spec.shape[-1], wanted.shape[-1]) <= _WIDEST_ROW
+    if spec.memory == HOST:
+        if spec.shape != wanted.shape and (narrow or wanted.memory == HOST):
+            return ops.RESHAPE, reshaped
+        return ops.TO_DEVICE, spec._replace(memory=DRAM)
+    if spec.storage != wanted.storage:
+        return (
+            (ops.TYPECAST, spec._replace(storage=wanted.storage))
+            if spec.tiled
+            else (ops.TO_LAYOUT, relaid)
+        )
+    if wanted.memory == HOST:
+        return (
+            (ops.TO_LAYOUT, relaid) if spec.tiled else (ops.FROM_DEVICE, spec._replace(memory=HOST))
+        )
+    if spec.shape == wanted.shape:
+        return ops.TO_LAYOUT, relaid
+    if spec.tiled:
+        untilize_first = not wanted.tiled and narrow and reshaped.bytes > spec.bytes
+        return (ops.TO_LAYOUT, relaid) if untilize_first else (ops.RESHAPE, reshaped)
+    view = spec.shape[-1] == wanted.shape[-1]
+    return (ops.RESHAPE, reshaped) if narrow or view else (ops.TO_LAYOUT, relaid)
+
+
+def stored_constant(constant: Value, storage: str) -> Array:
+    refuse_wide_constant(constant)
+    natural_storage(constant.dtype)
+    array: Array = constant.attrs["value"].array
+    return array.astype(STORAGES[storage].dtype.numpy)

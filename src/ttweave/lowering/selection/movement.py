@@ -1,0 +1,182 @@
+"""Ops that move data, and reductions."""
+
+import math
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import ops as ttir
+from ttweave.canonical_ir.ops.movement import replaced
+from ttweave.canonical_ir.types import Shape
+from ttweave.device_ir import kernels, ops
+from ttweave.device_ir.program import BFLOAT16, INT32, UINT32, Spec, Tensor
+from ttweave.lowering.selection.forms import Emitter, matrix_shape
+from ttweave.lowering.selection.pointwise import broadcast, merged_axes
+from ttweave.lowering.selection.table import PRECISE, selects
+
+
+@selects(ttir.RESHAPE, kernels.RETYPE)
+def view(e: Emitter, node: Value) -> None:
+    e.share(node, node.operands[0])
+
+
+@selects(ttir.RESULT)
+def result(e: Emitter, node: Value) -> Tensor:
+    return e.results[node.operands[0]][node.attrs["index"]]
+
+
+@selects(ttir.BROADCAST)
+def repeat(e: Emitter, node: Value) -> Tensor:
+    (x,) = node.operands
+    shapes = (x.shape, node.shape)
+    narrow, wide = merged_axes(*shapes) if node.rank > 4 else map(matrix_shape, shapes)
+    return broadcast(e, e.need(x, narrow), wide)
+
+
+def _permuted(e: Emitter, x: Tensor, order: Shape) -> Tensor:
+    if order == tuple(sorted(order)):
+        return x
+    shape = tuple(x.spec.shape[axis] for axis in order)
+    return e.emit(ops.PERMUTE, [x], x.spec._replace(shape=shape), permutation=order)
+
+
+def _swapped(rank: int) -> Shape:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _fewest_axes(shape: Shape, order: Shape) -> tuple[Shape, Shape]:
+    """The same permutation without unit axes, and with axes that stay together merged."""
+    wide = [axis for axis in range(len(shape)) if shape[axis] > 1]
+    runs: list[list[int]] = []
+    for axis in (axis for axis in order if shape[axis] > 1):
+        if runs and wide.index(runs[-1][-1]) + 1 == wide.index(axis):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    sizes = tuple(math.prod(shape[axis] for axis in run) for run in sorted(runs))
+    return sizes, tuple(sorted(runs).index(run) for run in runs)
+
+
+@selects(ttir.PERMUTE)
+def permute(e: Emitter, node: Value) -> Tensor:
+    """Where the general kernel would round, the new last axis is first brought beside the old."""
+    (source,) = node.operands
+    shape, order = source.shape, node.attrs["permutation"]
+    form = e.existing(source)
+    if len(shape) > 4 or (form and len(form.shape) > 1 and form.shape[-2:] != shape[-2:]):
+        fewer = _fewest_axes(shape, order)
+        if len(shape) > 4 or (form and form.shape[-2:] == fewer[0][-2:]):
+            shape, order = fewer
+    x, last = e.need(source, shape), len(shape) - 1
+    if ops.keeps_bits(x.spec, order):
+        return _permuted(e, x, order)
+    first = (*(axis for axis in order[:-1] if axis != last), order[-1], last)
+    x = _permuted(e, _permuted(e, x, first), _swapped(len(order)))
+    now = (*first[:-2], last, order[-1])
+    return _permuted(e, x, tuple(now.index(axis) for axis in order))
+
+
+@selects(ttir.SLICE)
+def slice_static(e: Emitter, node: Value) -> Tensor:
+    x = e.need(node.operands[0])
+    lead = len(x.spec.shape) - node.rank
+    attrs = {name: (int(name != "begins"),) * lead + given for name, given in node.attrs.items()}
+    return e.emit(ops.SLICE, [x], x.spec._replace(shape=matrix_shape(node.shape)), **attrs)
+
+
+@selects(ttir.CONCAT)
+def concat(e: Emitter, node: Value) -> Tensor:
+    axis, shape, storage = node.attrs["dim"], node.shape, e.storage(node.operands[0])
+    if node.rank > 4:
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        shape, axis = (outer, shape[axis], inner) if inner > 1 else (outer, shape[axis]), 1
+    shape, axis = matrix_shape(shape), axis + (node.rank == 1)
+    sizes = [part.shape[node.attrs["dim"]] for part in node.operands]
+    parts = [
+        e.need(p, replaced(shape, axis, n), storage)
+        for p, n in zip(node.operands, sizes, strict=True)
+    ]
+    if ops.concat_keeps_bits([part.spec for part in parts], axis):
+        return e.emit(ops.CONCAT, parts, Spec(shape, storage), dim=axis)
+    swap = _swapped(len(shape))
+    turned = [_permuted(e, part, swap) for part in parts]
+    joined = e.emit(ops.CONCAT, turned, Spec(tuple(shape[a] for a in swap), storage), dim=axis - 1)
+    return _permuted(e, joined, swap)
+
+
+@selects(ttir.PAD)
+def pad(e: Emitter, node: Value) -> Tensor:
+    x = e.need(node.operands[0])
+    padding = (0, 0) * (node.rank == 1) + node.attrs["padding"]
+    value, spec = float(node.attrs["value"].array), x.spec._replace(shape=matrix_shape(node.shape))
+    return e.emit(ops.PAD, [x], spec, padding=padding, value=value, use_multicore=True)
+
+
+def as_rows(value: Value) -> Shape:
+    return value.size // value.shape[-1], value.shape[-1]
+
+
+@selects(ttir.EMBEDDING)
+def embedding(e: Emitter, node: Value) -> Tensor:
+    index, table = node.operands
+    form = e.existing(index)
+    shape = as_rows(index) if index.rank and index.shape[-1] > 1 else (1, index.size)
+    tiled = bool(form and form.tiled and form.shape == shape)
+    inputs = [e.need(index, shape, UINT32, tiled=tiled), e.need(table, tiled=False)]
+    return e.emit(ops.EMBEDDING, inputs, Spec((*shape, table.shape[1]), BFLOAT16))
+
+
+@selects(ttir.GATHER)
+def gather(e: Emitter, node: Value) -> Tensor:
+    x, index = node.operands
+    inputs = [e.need(x, as_rows(x)), e.need(index, as_rows(index), UINT32)]
+    return e.emit(ops.GATHER, inputs, Spec(as_rows(node), inputs[0].spec.storage), dim=1)
+
+
+@selects(ttir.SCATTER)
+def scatter(e: Emitter, node: Value) -> Tensor:
+    storage = e.storage(node.operands[0])
+    pairs = zip(node.operands, (storage, INT32, storage), strict=True)
+    inputs = [e.need(operand, as_rows(operand), kind, tiled=False) for operand, kind in pairs]
+    combine = node.attrs["scatter_reduce_type"].title()
+    return e.emit(ops.SCATTER, inputs, inputs[0].spec, dim=1, scatter_reduce_type=combine)
+
+
+_REDUCTIONS = {
+    ttir.SUM: ops.SUM,
+    ttir.MEAN: ops.MEAN,
+    ttir.MIN: ops.MIN,
+    ttir.ALL: ops.MIN,
+    ttir.ANY: ops.MAX,
+    kernels.MAX: ops.MAX,
+}
+
+
+def _around(x: Value, first: int, last: int) -> tuple[Shape, int]:
+    """A shape of `x` in which the axes from `first` to `last` are one of the last two, and which."""
+    if first == last >= x.rank - 2 and x.rank <= 4:
+        return matrix_shape(x.shape), first + (x.rank == 1)
+    outer, inner = math.prod(x.shape[:first]), math.prod(x.shape[last + 1 :])
+    return (outer, x.size // (outer * inner), *([inner] if inner > 1 else [])), 1
+
+
+@selects(*_REDUCTIONS)
+def reduction(e: Emitter, node: Value) -> Tensor:
+    (x,), axes = node.operands, node.attrs["dim_arg"]
+    shape, axis = _around(x, axes[0], axes[-1])
+    source = e.need(x, shape)
+    spec = source.spec._replace(shape=replaced(shape, axis, 1))
+    attrs = {"dim_arg": (axis,), "keep_dim": True, "compute_config": PRECISE}
+    return e.emit(_REDUCTIONS[node.op], [source], spec, **attrs)
+
+
+@selects(ttir.ARGMAX)
+def argmax(e: Emitter, node: Value) -> Tensor:
+    (x,) = node.operands
+    rows = e.need(x, (node.size, x.size // node.size), tiled=False)
+    return e.emit(ops.ARGMAX, [rows], Spec((node.size, 1), UINT32, False), dim=1, keep_dim=True)
+
+
+@selects(ttir.CUMSUM)
+def cumsum(e: Emitter, node: Value) -> Tensor:
+    shape, axis = _around(node, node.attrs["dim"], node.attrs["dim"])
+    x = e.need(node.operands[0], shape)
+    return e.emit(ops.CUMSUM, [x], x.spec, dim=axis)

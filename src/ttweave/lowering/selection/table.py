@@ -1,0 +1,23 @@
+"""The table from each kernel-sized node to the function that emits it."""
+
+from collections.abc import Callable
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir.op import Op
+from ttweave.device_ir.program import Tensor
+from ttweave.lowering.selection.forms import Emitter
+
+Selector = Callable[[Emitter, Value], Tensor | None]
+"""Emits a node, and returns its result, in any shape; or None, having seen to that itself."""
+
+SELECTORS: dict[Op, Selector] = {}
+
+PRECISE = {"math_fidelity": "HiFi4", "math_approx_mode": False, "fp32_dest_acc_en": True}
+
+
+def selects(*ops: Op) -> Callable[[Selector], Selector]:
+    def register(selector: Selector) -> Selector:
+        SELECTORS.update(dict.fromkeys(ops, selector))
+        return selector
+
+    return register

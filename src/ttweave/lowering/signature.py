@@ -1,0 +1,137 @@
+"""Ties a graph's arguments, results, state and effects to the main program's inputs and outputs."""
+
+from ttweave.canonical_ir import Graph, Role, Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import F64, I32, Array, integer_type
+from ttweave.device_ir.ops import MAX_RANK
+from ttweave.device_ir.program import Port, Tensor
+from ttweave.errors import CompileError, Location
+from ttweave.lowering.legalize.element_types import refuse_wide_constant
+from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
+
+_KINDS = {ops.OUTPUT: "output", ops.UPDATE: "state", ops.PRINT: "print", ops.ASSERT: "assert"}
+
+
+def refuse_float64(*values: Value) -> None:
+    for value in values:
+        for typed in (value, *value.operands):
+            if getattr(typed.type, "dtype", None) is F64:
+                try:
+                    natural_storage(F64)
+                except CompileError as error:
+                    raise error.at(value.location) from None
+
+
+def _port(root: Value, name: str) -> Port:
+    return Port(name, _KINDS[root.op], root.shape, root.dtype, location=root.location)
+
+
+def declare_results(graph: Graph) -> dict[Value, Port]:
+    """Names the outputs. One that is just a bitcast to floats is returned as its bits, since the
+    device could not make every pattern."""
+    for argument in graph.arguments:
+        if argument.attrs["argument"].data is None:
+            argument.location = Location(f"input {argument.attrs['argument'].name}")
+            refuse_float64(argument)
+    ports: dict[Value, Port] = {}
+    names: set[str] = set()
+    for index, root in enumerate(graph.outputs):
+        refuse_float64(root)
+        name = root.attrs["name"] or f"output{index}"
+        name = f"{name}_{index}" if name in names else name
+        names.add(name)
+        ports[root], (value,) = _port(root, name), root.operands
+        if value.op is ops.BITCAST and value.dtype.is_float:
+            graph.location, ports[root].bits = value.location, True
+            root.operands = [tt.bitcast(value.operands[0], integer_type(value.dtype.bits))]
+            root.type = root.operands[0].type
+    return ports
+
+
+def _whole(value: Value, emitter: Emitter) -> Tensor:
+    """The one form in which state is kept, so that any program can take over another's."""
+    shape = (
+        matrix_shape(value.shape)
+        if value.rank <= MAX_RANK
+        else (value.size // value.shape[-1], value.shape[-1])
+    )
+    return emitter.need(value, shape, natural_storage(value.dtype))
+
+
+def declare_state(graph: Graph, emitter: Emitter) -> None:
+    for argument in graph.arguments:
+        if argument.attrs["argument"].role is Role.STATE and argument.size:
+            _whole(argument, emitter)
+
+
+def bind_results(
+    graph: Graph, declared: dict[Value, Port], emitter: Emitter
+) -> tuple[list[Port], list[Tensor]]:
+    """The source's results come first among the outputs, then state and effects."""
+    ports: list[Port] = []
+    outputs: list[Tensor] = []
+    others = [root for root in graph.roots if root.op in _KINDS and root not in declared]
+    for root in (*declared, *others):
+        (value,), attrs = root.operands, root.attrs
+        ports.append(
+            declared.get(root)
+            or _port(root, attrs["message"] if "message" in attrs else attrs["state"].name)
+        )
+        if value.size:
+            emitter.location = value.location
+            ports[-1].slot = len(outputs)
+            try:
+                outputs.append(
+                    _whole(value, emitter) if root.op is ops.UPDATE else _returned(value, emitter)
+                )
+            except CompileError as error:
+                raise error.at(root.location) from None
+    return ports, outputs
+
+
+def _returned(value: Value, emitter: Emitter) -> Tensor:
+    form = emitter.existing(value)
+    if form and value.rank > MAX_RANK:
+        return emitter.need(value, form.shape, tiled=form.tiled)
+    ready = (
+        form and form.shape == matrix_shape(value.shape) and form.storage == emitter.storage(value)
+    )
+    return emitter.need(value, tiled=form.tiled if form and ready else True)
+
+
+def bind_arguments(
+    graph: Graph, emitter: Emitter
+) -> tuple[list[Port], list[Tensor], dict[str, Array]]:
+    """The source's arguments in order, then large constants. Unused weights are left out."""
+    ports, inputs, weights = [], [], {}
+    taken = {argument.attrs["argument"].name for argument in graph.arguments}
+    constants = [leaf for leaf in emitter.inputs if leaf.op is ops.CONSTANT]
+    for leaf in (*graph.arguments, *constants):
+        if leaf.op is ops.CONSTANT:
+            refuse_wide_constant(leaf)
+            name, role, data = f"constant{len(weights)}", Role.PARAMETER, leaf.attrs["value"].array
+            while name in taken:
+                name += "_"
+        else:
+            name, role, data = vars(leaf.attrs["argument"]).values()
+        tensor = emitter.inputs.get(leaf)
+        if tensor is None and data is not None and role is not Role.STATE:
+            continue
+        ports.append(Port(name, role.value, leaf.shape, leaf.dtype, stored=data is not None))
+        if data is not None:
+            weights[name] = data
+            _refuse_wide_weight(ports[-1], data)
+        if tensor is not None:
+            ports[-1].slot = len(inputs)
+            inputs.append(tensor)
+    return ports, inputs, weights
+
+
+def _refuse_wide_weight(port: Port, data: Array) -> None:
+    if port.name == "__metadata__":
+        raise CompileError("a weight cannot be named __metadata__, which safetensors reserves")
+    wide = port.dtype.bits == 64 and data.size
+    if wide and not I32.lowest <= int(data.min()) <= int(data.max()) <= I32.highest:
+        raise CompileError(
+            f"weight {port.name} does not fit the 32 bits in which the device holds 64-bit integers"
+        )

@@ -1,0 +1,198 @@
+"""Recognises attention, and then strips its scales, repeated heads and causal mask."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ttweave.canonical_ir import Value, known, ops, splat
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import DType, Shape
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone, narrowed, scaled
+
+RULES = Rules()
+
+_HIDES = -1e4  # a score this low weighs nothing beside any ordinary one
+_SWALLOWS = -1e30  # and adding an ordinary score to one this low leaves it unchanged
+
+
+def _known(value: Value) -> Any:
+    """Layers share their mask, so it is evaluated once."""
+    memo = value.graph.memo
+    if ("known", value) not in memo:
+        memo["known", value] = known(value)
+    return memo["known", value]
+
+
+def _is_view(value: Value) -> bool:
+    """Whether it only changes the float type, or how the matrices are batched."""
+    source = value.operands[0] if value.op in (ops.RESHAPE, ops.TYPECAST) else None
+    return source is not None and source.dtype.is_float and source.rank > 1
+
+
+def _steps(scores: Value) -> tuple[Value, list[tuple[Value, Value]]] | None:
+    """The product behind the scores, and each (op, its score operand) from there on."""
+    steps: list[tuple[Value, Value]] = []
+    while scores.op is not ops.MATMUL:
+        if not alone(scores) or len(steps) > 12:
+            return None
+        if _is_view(scores) or scaled(scores)[1] is not scores:
+            source = scores.operands[0]
+        elif scores.op is ops.WHERE:
+            source = scores.operands[1 if splat(scores.operands[1]) is None else 2]
+        elif scores.op is ops.ADD:
+            source = next(
+                (o for o in scores.operands if o.type is scores.type and _steps(o)), scores
+            )
+        else:
+            return None
+        if source is scores or source.size != scores.size:
+            return None
+        steps.append((scores, source))
+        scores = source
+    return (scores, steps[::-1]) if alone(scores) else None
+
+
+def _as_scores(value: Value, shape: Shape, target: Shape) -> Value:
+    """A value that broadcasts to `shape`, as one that broadcasts to its reshape `target`."""
+    narrow = tt.narrow_like(value.shape, shape, target)
+    return (
+        tt.reshape(value, narrow) if narrow else tt.reshape(tt.broadcast_to(value, shape), target)
+    )
+
+
+def _hidden(
+    step: Value, source: Value, mask: Value | None, shape: Shape, dtype: DType
+) -> Value | None:
+    """where(keep, scores + mask, low) as scores + mask'. The two differ on a row with nothing to
+    keep, unless `low` swallows the scores."""
+    condition, first, second = step.operands
+    low = splat(second if source is first else first)
+    if low is None or not low <= _HIDES:
+        return None
+    if low > _SWALLOWS:
+        kept = _known(condition)
+        if kept is None or not (kept == (source is first)).any(-1).all():
+            return None
+    low = max(low, float(ml_dtypes.finfo(dtype.numpy).min)) if math.isfinite(low) else low
+    keep = _as_scores(condition, step.shape, shape)
+    mask = mask or tt.full(step.graph, (), 0, dtype)
+    return tt.where(keep, mask, low) if source is first else tt.where(keep, low, mask)
+
+
+@RULES.on(ops.MATMUL)
+def attention(node: Value) -> Value | None:
+    """softmax(q @ k' * scale + mask) @ v, where nothing else reads the scores or the weights"""
+    weights, v = node.operands
+    views = [weights]
+    while _is_view(weights) and alone(weights):
+        views.append(weights := weights.operands[0])
+    if weights.op is not ops.SOFTMAX or weights.attrs["dimension"] != weights.rank - 1:
+        return None
+    if not alone(weights) or not (found := _steps(weights.operands[0])):
+        return None
+    product, steps = found
+    q, k = (narrowed(operand, node.dtype) for operand in product.operands)
+    tokens, keys = product.shape[-2:]
+    count = product.size // (tokens * keys)
+    if not (q and k) or node.size != count * tokens * v.shape[-1] or weights.shape[-1] != keys:
+        return None
+    if any(x.size != count * x.shape[-2] * x.shape[-1] for x in (q, k, v)) or v.shape[-2] != keys:
+        return None
+    sources = [x.operands[0] for x in (q, k, v) if x.op is ops.RESHAPE]
+    batches = [x.shape[:2] for x in (*views, product, *sources) if x.rank == 4]
+    batch = next((b for b in batches if math.prod(b) == count), (count, 1))
+    shape, scale, mask = (*batch, tokens, keys), 1.0, None
+    for step, source in steps:
+        if step.op is ops.WHERE:
+            if not (mask := _hidden(step, source, mask, shape, node.dtype)):
+                return None
+        elif step.op is ops.ADD:
+            added = narrowed(step.operands[step.operands[0] is source], node.dtype)
+            if not added:
+                return None
+            added = _as_scores(added, step.shape, shape)
+            mask = mask + added if mask else added
+        elif not _is_view(step):
+            factor = scaled(step)[0] / scaled(source)[0]
+            scale, mask = scale * factor, mask and mask * factor
+    q, k, v = (tt.reshape(x, (*batch, *x.shape[-2:])) for x in (q, k, v))
+    fused = tt.attention(q, tt.transpose(k), v, mask, scale=scale) if scale > 0 else None
+    return fused and tt.reshape(fused, node.shape)
+
+
+def _unscaled(x: Value) -> tuple[float, Value]:
+    """(c, y) such that x = c * y and c > 0, looking through reshapes and permutes."""
+    views = []
+    inner = x
+    while inner.op in (ops.RESHAPE, ops.PERMUTE) and len(views) < 4:
+        views.append(inner)
+        (inner,) = inner.operands
+    factor, source = scaled(inner)
+    if source is inner or factor <= 0 or not all(map(alone, [inner, *views])):
+        return 1, x
+    for view in reversed(views):
+        source = view.op(source, **view.attrs)
+    return factor, source
+
+
+@RULES.on(ops.ATTENTION)
+def scale_from_operands(node: Value) -> Value | None:
+    """attention(a * q, b * k, scale) = attention(q, k, a * b * scale)"""
+    (a, q), (b, k) = map(_unscaled, node.operands[:2])
+    if [q, k] == node.operands[:2]:
+        return None
+    scale = float(np.float32(a * b * node.attrs["scale"]))
+    return node.op(q, k, *node.operands[2:], **node.attrs | {"scale": scale})
+
+
+def _unrepeated(x: Value) -> Value | None:
+    """The heads of which x has each several times in a row."""
+    spread = x.operands[0] if x.op is ops.RESHAPE else x
+    if spread.op is not ops.BROADCAST:
+        return None
+    (source,), group = spread.operands, spread.size // spread.operands[0].size
+    batch, heads, *rest = x.shape
+    grouped = (batch, heads // group, group, *rest)
+    if heads % group or tt.narrow_like(source.shape, spread.shape, grouped) != (
+        *grouped[:2],
+        1,
+        *rest,
+    ):
+        return None
+    return tt.reshape(source, (*grouped[:2], *rest))
+
+
+@RULES.on(ops.ATTENTION)
+def grouped_heads(node: Value) -> Value | None:
+    """Keys and values that are repeated alike need not be."""
+    q, k, v, *mask = node.operands
+    keys, values = _unrepeated(k), _unrepeated(v)
+    if not (keys and values) or keys.shape[1] != values.shape[1]:
+        return None
+    return node.op(q, keys, values, *mask, **node.attrs)
+
+
+@RULES.on(ops.ATTENTION)
+def constant_mask(node: Value) -> Value | None:
+    """A mask of zeros goes, and one that hides just the later keys becomes `is_causal`."""
+    if len(node.operands) < 4:
+        return None
+    *tensors, mask = node.operands
+    if mask.op is ops.BROADCAST:
+        return node.op(*tensors, mask.operands[0], **node.attrs)
+    memo, tokens, keys = node.graph.memo, node.shape[2], tensors[1].shape[2]
+    if (key := ("causal", mask, tokens, keys)) not in memo:
+        memo[key] = _causality(_known(mask), tokens, keys)
+    return None if memo[key] is None else node.op(*tensors, **node.attrs | {"is_causal": memo[key]})
+
+
+def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
+    if mask is None:
+        return None
+    mask = mask.astype(np.float32)
+    if not mask.any():
+        return False
+    return True if np.where(np.tri(tokens, keys), mask == 0, mask <= _HIDES).all() else None

@@ -1,0 +1,144 @@
+"""The one worklist driver. It owns traversal, replacement, folding, merging and dead code."""
+
+from collections.abc import Callable, Mapping
+
+from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir.op import Op
+from ttweave.errors import CompileError
+
+Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
+"""Looks at a node, and returns an equal value built from its operands, or None. One that replaces
+several nodes at once returns a mapping. Nodes that it builds and does not use are dropped."""
+
+
+class Rules:
+    """Rules by the op at their root, tried in the order of definition. Sets add up with `+`."""
+
+    def __init__(self) -> None:
+        self.by_op: dict[Op, list[Rule]] = {}
+
+    def on(self, *ops: Op) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            for op in ops:
+                self.by_op.setdefault(op, []).append(rule)
+            return rule
+
+        return register
+
+    def __add__(self, other: "Rules") -> "Rules":
+        both = Rules()
+        for op, rules in [*self.by_op.items(), *other.by_op.items()]:
+            both.by_op.setdefault(op, []).extend(rules)
+        return both
+
+
+def rewrite(graph: Graph, rules: Rules) -> None:
+    """Applies the rules until none fires, operands before their users.
+
+    Only pure nodes are merged, folded or dropped, so effects keep their number and their order.
+    """
+    stack = _live_nodes(graph)[::-1]
+    by_op = rules.by_op
+    while stack:
+        node = stack.pop()
+        node.queued = False
+        if not node.operands:
+            continue
+        graph.location = node.location
+        found: Value | Mapping[Value, Value] | None = None
+        try:
+            if node.key is None and node.op.pure:
+                found = _intern(node)
+            for rule in by_op.get(node.op, ()) if found is None else ():
+                found = rule(node)
+                if found is not None and found is not node:
+                    break
+                found = None
+                if graph.fresh:
+                    _settle(graph, stack)
+        except CompileError as error:
+            raise error.at(node.location) from None
+        if found is not None:
+            pairs = [(node, found)] if isinstance(found, Value) else list(found.items())
+            for old, new in pairs:
+                _redirect(old, new, stack)
+            for old, _ in pairs:
+                _erase(old, stack)
+            _settle(graph, stack)
+
+
+def _live_nodes(graph: Graph) -> list[Value]:
+    """Forgets the nodes that no root needs, and queues the others."""
+    nodes = graph.nodes()
+    for node in (*graph.arguments, *nodes):
+        node.users = {}
+        node.queued = True
+    for node in nodes:
+        for operand in node.operands:
+            operand.users[node] = None
+    graph.table = {node.key: node for node in nodes if node.key}
+    graph.fresh.clear()
+    return nodes
+
+
+def _intern(node: Value) -> Value | None:
+    """Files a node whose operands changed, or returns its twin or its constant."""
+    graph, op = node.graph, node.op
+    key = (op, op.attr_values(node.attrs), *node.operands)
+    if found := graph.table.get(key) or graph.fold(op, node.operands, node.attrs, node.type):
+        return found
+    node.key, graph.table[key] = key, node
+    node.static = all(operand.static for operand in node.operands)
+    return None
+
+
+def _unfile(node: Value) -> None:
+    if node.key:
+        del node.graph.table[node.key]
+        node.key = None
+
+
+def _queue(node: Value, stack: list[Value]) -> None:
+    if not node.queued:
+        node.queued = True
+        stack.append(node)
+
+
+def _redirect(old: Value, new: Value, stack: list[Value]) -> None:
+    assert new.type == old.type, f"a rewrite turned {old} into {new}"
+    for user in old.users:
+        _unfile(user)
+        operands, position = user.operands, -1
+        for _ in range(operands.count(old)):
+            position = operands.index(old, position + 1)
+            operands[position] = new
+        new.users[user] = None
+        _queue(user, stack)
+    old.users = {}
+
+
+def _erase(node: Value, stack: list[Value] | None) -> None:
+    """Drops an unused node, and what only it used. With a `stack`, a value that is left with one
+    user has that user looked at again."""
+    dead = [node]
+    while dead:
+        node = dead.pop()
+        _unfile(node)
+        operands, node.operands = node.operands, []
+        for operand in operands:
+            if operand.users.pop(node, True) is not None:
+                continue
+            if not operand.users:
+                dead.append(operand)
+            elif stack is not None and len(operand.users) == 1:
+                _queue(next(iter(operand.users)), stack)
+
+
+def _settle(graph: Graph, stack: list[Value]) -> None:
+    """Queues the nodes that a rule built and used, and drops the rest."""
+    for node in reversed(graph.fresh):
+        if node.users or not node.op.pure:
+            _queue(node, stack)
+        else:
+            _erase(node, None)
+    graph.fresh.clear()

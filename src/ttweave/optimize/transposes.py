@@ -1,0 +1,114 @@
+"""Moves permutes toward the results until they cancel, which keeps a whole CNN channels-last."""
+
+import math
+from collections.abc import Sequence
+
+from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import Shape
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import ELEMENTWISE, REDUCTIONS, alone, rebuilt
+
+RULES = Rules()
+
+_PASSABLE = {*ELEMENTWISE, *REDUCTIONS, ops.PERMUTE, ops.CONCAT, ops.PAD, ops.SLICE}
+_MAX_USERS = 16  # past this, asking every user about every other would take quadratic time
+
+
+def _order_to_pass(operands: Sequence[Value]) -> Shape | None:
+    """The permutation of an operand that may move on: one with a single user, or one that moves
+    the last axis (the costly kind) and that all its users can pass."""
+    for operand in operands:
+        if operand.op is ops.PERMUTE and not operand.static:
+            order: Shape = operand.attrs["permutation"]
+            users = operand.users
+            costly = order[-1] != len(order) - 1 and len(users) <= _MAX_USERS
+            if len(users) == 1 or (costly and all(user.op in _PASSABLE for user in users)):
+                return order
+    return None
+
+
+def _undone(operands: Sequence[Value], order: Shape) -> list[Value] | None:
+    """The operands as they were before the permutation, if that is free for each."""
+    back = tt.inverse(order)
+    for operand in operands:
+        same = operand.op is ops.PERMUTE and operand.attrs["permutation"] == order
+        moved = [axis for axis in back if tt.unbroadcast(operand).shape[axis] > 1]
+        if not (same or operand.static or moved == sorted(moved)):
+            return None
+    return [tt.permute(operand, back) for operand in operands]
+
+
+@RULES.on(*ELEMENTWISE)
+def past_elementwise(node: Value) -> Value | None:
+    """f(permute(a), permute(b)) = permute(f(a, b))"""
+    order = _order_to_pass([o for o in node.operands if o.type.shape == node.type.shape])
+    if order and (operands := _undone(node.operands, order)):
+        return tt.permute(rebuilt(node, *operands), order)
+    return None
+
+
+@RULES.on(ops.CONCAT)
+def past_concat(node: Value) -> Value | None:
+    order = _order_to_pass(node.operands)
+    if order and order[-1] != len(order) - 1 and (parts := _undone(node.operands, order)):
+        return tt.permute(tt.concat(parts, order[node.attrs["dim"]]), order)
+    return None
+
+
+@RULES.on(*REDUCTIONS)
+def past_reduction(node: Value) -> Value | None:
+    if not (order := _order_to_pass(node.operands)):
+        return None
+    axes = tuple(sorted(order[axis] for axis in node.attrs["dim_arg"]))
+    return tt.permute(node.op(node.operands[0].operands[0], dim_arg=axes, keep_dim=True), order)
+
+
+@RULES.on(ops.SLICE, ops.PAD)
+def past_edges(node: Value) -> Value | None:
+    if not (order := _order_to_pass(node.operands)):
+        return None
+    back, attrs = tt.inverse(order), dict(node.attrs)
+    if node.op is ops.PAD:
+        attrs["padding"] = tuple(node.attrs["padding"][2 * a + end] for a in back for end in (0, 1))
+    else:
+        attrs = {name: tuple(values[axis] for axis in back) for name, values in attrs.items()}
+    return tt.permute(node.op(node.operands[0].operands[0], **attrs), order)
+
+
+def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
+    """The runs of axes of two shapes that hold the same elements, unit axes aside."""
+    left, right = ([a for a, size in enumerate(shape) if size > 1] for shape in (before, after))
+    groups = []
+    while left:
+        group = [left.pop(0)], [right.pop(0)]
+        while excess := math.prod(before[a] for a in group[0]) - math.prod(
+            after[a] for a in group[1]
+        ):
+            group[excess > 0].append((right if excess > 0 else left).pop(0))
+        groups.append(group)
+    return groups
+
+
+@RULES.on(ops.PERMUTE)
+def across_reshape(node: Value) -> Value | None:
+    """permute(reshape(permute(x))) = permute(reshape(x)), if the reshape only merges axes that
+    are neighbours in x too."""
+    (view,) = node.operands
+    if view.op is not ops.RESHAPE or (first := view.operands[0]).op is not ops.PERMUTE:
+        return None
+    if not alone(view):
+        return None
+    (x,), order = first.operands, first.attrs["permutation"]
+    wide = [axis for axis in range(x.rank) if x.shape[axis] > 1]
+    placed = []
+    for merged, split in _groups(first.shape, view.shape):
+        places = [wide.index(order[axis]) for axis in merged]
+        if places != list(range(places[0], places[0] + len(places))):
+            return None
+        placed.append((places[0], split))
+    axes = [axis for _, split in sorted(placed) for axis in split]
+    for unit in (axis for axis in range(view.rank) if view.shape[axis] == 1):
+        axes.insert(unit, unit)
+    unpermuted = tt.reshape(x, [view.shape[axis] for axis in axes])
+    return tt.permute(tt.permute(unpermuted, tt.inverse(axes)), node.attrs["permutation"])

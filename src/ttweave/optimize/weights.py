@@ -1,0 +1,68 @@
+"""Folds biases, scales and batch norms into the op before them. The work on the weights runs once,
+at load; results differ from the unfused ones by rounding alone."""
+
+from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone, both_orders, rebuilt
+
+RULES = Rules()
+
+_NORMS = (ops.LAYER_NORM, ops.RMS_NORM)
+
+
+def _with_row(node: Value) -> tuple[Value, Value] | None:
+    """(op, row): an unshared float op with weights, and one number for each of its columns."""
+    for x, other in both_orders(node):
+        weighted = x.op in (ops.MATMUL, ops.LINEAR, ops.CONV2D, *_NORMS)
+        if weighted and alone(x) and x.type is node.type and x.dtype.is_float and not x.static:
+            if x.op is ops.MATMUL and x.operands[1].rank > 2:
+                return None
+            if other.size == other.shape[-1]:
+                return x, tt.broadcast_to(tt.reshape(other, [other.size]), x.shape[-1:])
+    return None
+
+
+@RULES.on(ops.ADD)
+def bias(node: Value) -> Value | None:
+    """x @ w + b = linear(x, w, b), and likewise for a convolution and a norm with a weight"""
+    if not (found := _with_row(node)):
+        return None
+    x, row = found
+    if x.op is ops.MATMUL:
+        return ops.LINEAR(*x.operands, row) if x.size > row.size or row.static else None
+    if x.op is ops.CONV2D:
+        row = tt.reshape(row, (1, 1, 1, row.size))
+    source, *weights = x.operands
+    if not weights or not (row.static or x.size > row.size):
+        return None
+    if weights[1:] and not (row.static and weights[1].static):
+        return None
+    return rebuilt(x, source, weights[0], weights[1] + row if weights[1:] else row)
+
+
+@RULES.on(ops.MULTIPLY)
+def scale(node: Value) -> Value | None:
+    """(x @ w + b) * s = x @ (w * s) + b * s, and likewise for a convolution and a norm"""
+    if not (found := _with_row(node)):
+        return None
+    x, row = found
+    source, *weights = x.operands
+    if not weights:
+        return rebuilt(x, source, row) if row.static or x.size > row.size else None
+    if not all(value.static for value in (row, *weights)):
+        return None
+    row, weight = tt.unbroadcast(row), weights[0]
+    if x.op is ops.CONV2D:  # as a matrix, which tiles without padding each kernel to 32x32
+        filters = tt.reshape(weight, (weight.shape[0], -1))
+        weight = tt.reshape(filters * tt.unsqueeze(row, 1), weight.shape)
+    else:
+        weight = weight * row
+    return rebuilt(x, source, weight, *(shift * row for shift in weights[1:]))
+
+
+@RULES.on(ops.MATMUL)
+def outer_product(node: Value) -> Value | None:
+    """A product over an axis of size 1 is an elementwise one, which the device does not round."""
+    a, b = node.operands
+    return a * b if a.shape[-1] == 1 else None

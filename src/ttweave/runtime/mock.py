@@ -1,0 +1,103 @@
+"""`ttweave check`: a module on TT-NN's mock device, which validates and allocates, and computes
+nothing."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import HOST, Instruction, Module, Spec
+from ttweave.runtime.device import DeviceExecutor
+
+# What tt-metal needs to know of a P150 and of an N150: which rows or columns are fused off.
+_BOARDS = {
+    "Blackhole": (
+        "blackhole",
+        "p150",
+        0x40 << 36,
+        {"harvest": 192, "eth_harvesting": 288, "pcie_harvesting": 2},
+    ),
+    "Wormhole_b0": ("wormhole_b0", "n150", 0x18 << 36, {"harvest": 64}),
+}
+
+
+def cluster_description(arch: str) -> dict[str, Any]:
+    name, board, board_id, masks = _BOARDS[arch]
+    kinds = ("harvest", "dram_harvesting", "eth_harvesting", "pcie_harvesting", "l2cpu_harvesting")
+    return {
+        "arch": {0: name},
+        "chips": {},
+        "chip_unique_ids": {0: 1},
+        "ethernet_connections": [],
+        "chips_with_mmio": [{0: 0}],
+        "harvesting": {
+            0: {"noc_translation": True} | {f"{k}_mask": masks.get(k, 0) for k in kinds}
+        },
+        "boards": [[{"board_id": board_id}, {"board_type": board}, {"chips": [0]}]],
+    }
+
+
+class CheckReport(NamedTuple):
+    """One call of the model: our ops, and the device programs that TT-NN makes of them."""
+
+    ops: int
+    device_programs: int
+
+
+class _Checker(DeviceExecutor):
+    def __init__(self, module: Module) -> None:
+        super().__init__(module, self.compare)
+
+    def compare(self, instruction: Instruction, results: Sequence[Any]) -> None:
+        """tt-mlir's debug runtime insists that each result is as the binary declares it."""
+        for tensor, result in zip(instruction.outputs, results, strict=True):
+            spec = tensor.spec
+            dtype, layout, config = self.placement(spec)
+            on_device = self.ttnn.is_tensor_storage_on_device(result)
+            place = result.memory_config() if on_device else None
+            found = [result.dtype, result.layout, place and (place.buffer_type, place.is_sharded())]
+            declared = [dtype, layout, config and (config.buffer_type, False)]
+            if instruction.op not in (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS):
+                found.append(tuple(result.shape))
+                declared.append(spec.shape)
+            if found != declared:
+                raise ValueError(f"the result is {found}, but the binary declares {declared}")
+
+    def blank(self, spec: Spec) -> Any:
+        if spec.memory == HOST:
+            return self.upload(np.zeros(spec.shape, np.float32), spec)
+        dtype, layout, config = self.placement(spec)
+        shape = self.ttnn.Shape(spec.shape)
+        return self.ttnn.allocate_tensor_on_device(shape, dtype, layout, self.device, config)
+
+
+def check_module(module: Module, build_kernels: bool) -> CheckReport:
+    checker = _Checker(module)
+    graph = checker.ttnn._ttnn.graph
+    mode = graph.RunMode.NORMAL if build_kernels else graph.RunMode.NO_DISPATCH
+
+    def captured(function: Any, *arguments: Any) -> tuple[Any, Any]:
+        graph.begin_graph_capture(mode)
+        try:
+            results = function(*arguments)
+        finally:
+            trace = graph.end_graph_capture()
+        return results, trace
+
+    inputs = {tensor: checker.blank(tensor.spec) for tensor in module.main.inputs}
+    prepared = ()
+    if module.cached:
+        needed = [inputs[tensor] for tensor in module.main.instructions[0].inputs]
+        prepared, _ = captured(checker.cached, needed)
+    _, trace = captured(checker.main, list(inputs.values()), prepared)
+    programs = sum(
+        node["node_type"] == "function_start" and _is_device_operation(node["params"]["name"])
+        for node in trace
+    )
+    free = (ops.DEALLOCATE, ops.LOAD_CACHED)
+    return CheckReport(sum(i.op not in free for i in module.main.instructions), programs)
+
+
+def _is_device_operation(name: str) -> bool:
+    return name.endswith("Operation") or "prim::" in name

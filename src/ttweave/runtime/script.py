@@ -1,0 +1,110 @@
+"""`--emit python`: a stand-alone script that needs `ttnn`, NumPy and safetensors, not ttweave."""
+
+from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
+from ttweave.runtime import calls
+from ttweave.runtime.source import Source
+
+_HEADER = '''\
+"""A TT-NN program, written by ttweave.
+
+    python THIS.py INPUTS.npz OUTPUTS.npz
+
+The weights are read from the .safetensors file of the same name, beside this one.
+"""
+
+import sys
+from pathlib import Path
+
+'''
+
+_DRIVER = '''
+
+class Model:
+    """Keeps weights, prepared weights and state on the device. Call it with a dict of arrays."""
+
+    def __init__(self, device, weights):
+        self.device, self.weights, self.prepared, self.state = device, weights, None, {}
+        self.kept = {}
+
+    def tensor(self, name, kind, shape, dtype, placement, given):
+        if kind == "state" and name in self.state:
+            return self.state[name]
+        if name in self.kept and name not in given:
+            return self.kept[name]
+        array = given[name] if name in given else self.weights.get(name)
+        if array is None and kind != "state":
+            raise KeyError(f"input {name!r} is missing")
+        array = np.zeros(shape) if array is None else np.asarray(array)
+        array = array.view("bfloat16") if array.dtype.kind == "V" else array
+        if array.shape != shape:
+            raise ValueError(f"input {name!r} must have shape {shape}, got {array.shape}")
+        if dtype.endswith("int64") and not -(2**31) <= array.min() <= array.max() < 2**31:
+            raise ValueError(f"input {name!r} does not fit the device's 32-bit integers")
+        tensor = upload(self.device, array.astype(dtype), *placement)
+        if kind == "parameter":
+            self.kept[name], self.prepared = tensor, None
+        return tensor
+
+    def __call__(self, given):
+        inputs = [self.tensor(*argument, given) for argument in ARGUMENTS]
+        if self.prepared is None and PREPARED_FROM is not None:
+            self.prepared = prepare(self.device, [inputs[slot] for slot in PREPARED_FROM])
+        outputs, results, state = forward(self.device, inputs, self.prepared), {}, {}
+        for name, kind, shape, dtype, slot, bits in RESULTS:
+            if kind == "state":
+                state[name] = None if slot is None else outputs[slot]
+                continue
+            array = np.zeros(shape) if slot is None else download(outputs[slot])
+            array = array.astype(f"u{np.dtype(dtype).itemsize}" if bits else dtype)
+            array = array.view(dtype).reshape(shape)
+            if kind == "output":
+                results[name] = array
+            elif kind == "print":
+                print(name.replace("{}", str(array), 1))
+            elif not array.all():
+                raise AssertionError(name)
+        self.state.update(state)
+        return results
+
+
+if __name__ == "__main__":
+    from safetensors.numpy import load_file
+
+    path = Path(__file__).with_suffix(".safetensors")
+    weights = load_file(path) if HAS_WEIGHTS else {}
+    device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
+    try:
+        np.savez(sys.argv[2], **Model(device, weights)(dict(np.load(sys.argv[1]))))
+    finally:
+        ttnn.close_device(device)
+'''
+
+
+def _described(port: Port) -> str:
+    return f"{port.name!a}, {port.kind!r}, {port.shape!r}, {port.dtype.numpy.name!r}"
+
+
+def write_script(module: Module) -> str:
+    inputs = module.main.inputs
+    lines = ["", "", "# name, kind, shape, type, and how the program takes it", "ARGUMENTS = ["]
+    for port in module.arguments:
+        if port.slot is not None:
+            spec = inputs[port.slot].spec
+            held = [calls.dtype(spec.storage), calls.layout(spec.tiled), calls.memory(spec.memory)]
+            lines.append(f"    ({_described(port)}, ({list(spec.shape)}, {', '.join(held)})),")
+    lines += [
+        "]",
+        "# name, kind, shape, type, place among the outputs, held as bits",
+        "RESULTS = [",
+    ]
+    lines += [f"    ({_described(port)}, {port.slot!r}, {port.bits!r})," for port in module.results]
+    slots = {tensor: slot for slot, tensor in enumerate(inputs)}
+    needed = [slots[t] for t in module.main.instructions[0].inputs] if module.cached else None
+    lines += [
+        "]",
+        f"PREPARED_FROM = {needed}",
+        f"HAS_WEIGHTS = {any(port.stored for port in module.arguments)}",
+        f"L1_SMALL_SIZE = {L1_SMALL_SIZE}",
+        "",
+    ]
+    return _HEADER + Source(module).text.rstrip() + "\n" + "\n".join(lines) + _DRIVER

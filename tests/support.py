@@ -1,0 +1,60 @@
+"""What tests share: comparing with a framework's result, and counting ops."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+import ttweave
+
+TOLERANCE = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
+
+
+def assert_agrees(actual, expected, tolerance=None):
+    """Integers and booleans exactly; floats within `tolerance` of themselves or of a typical one."""
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.name not in TOLERANCE or tolerance == 0:
+        np.testing.assert_array_equal(*(x.astype(np.float64) for x in (actual, expected)))
+        return
+    tolerance = tolerance or TOLERANCE[expected.dtype.name]
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.abs(expected[np.isfinite(expected)])
+    typical = np.median(finite) if finite.size else 0
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance * typical)
+
+
+def assert_like_jax(function, *arrays, device="host", tolerance=None, **options):
+    """Compiles a JAX function, compares each result with JAX's, and returns the executable."""
+    import jax
+
+    executable = ttweave.compile(function, *arrays, **options)
+    results = executable.load(device).run(*jax.tree.leaves(arrays))
+    expected = jax.tree.leaves(jax.jit(function)(*arrays))
+    assert len(results) == len(expected)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_agrees(actual, wanted, tolerance)
+    return executable
+
+
+def ttir_ops(executable):
+    return Counter(re.findall(r'"ttir\.(\w+)"\(', executable.ttir))
+
+
+def ttnn_ops(executable):
+    """The TT-NN ops of one call, without those that do no work."""
+    main = executable.ttnn.partition("func.func @main")[2]
+    found = Counter(re.findall(r'"ttnn\.(\w+)"\(', main))
+    del found["deallocate"], found["get_device"]
+    return found
+
+
+def sample(shape, dtype, seed=0):
+    """Seeded values: normal floats, integers over their whole range (int32's, for 64 bits)."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype if dtype.itemsize < 8 else np.int32)
+        return np.asarray(rng.integers(limits.min, limits.max, shape, endpoint=True)).astype(dtype)
+    return np.asarray(rng.standard_normal(shape)).astype(dtype)
