@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ttweave.canonical_ir import Graph, ops
+from ttweave.canonical_ir import Graph
+from ttweave.canonical_ir.ops import PERMUTE
 from ttweave.errors import CompileError
 from ttweave.frontends import ttir
 from ttweave.frontends.forge.dump import read_dump
@@ -60,7 +61,7 @@ def _may_be_folded(source: Source, graph: Graph) -> bool:
     name = source.path.name.lower() if source.path else ""
     if "initial_graph" in name or _LATER_STAGE.match(name):
         return "initial_graph" not in name
-    return not any(user.op is ops.PERMUTE for a in graph.arguments if a.static for user in a.users)
+    return not any(user.op is PERMUTE for a in graph.arguments if a.static for user in a.users)
 
 
 def _bind_generated_constants(graph: Graph, module: Path, given: Weights) -> None:

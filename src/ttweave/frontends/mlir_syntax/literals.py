@@ -137,4 +137,8 @@ def _from_text(body: str, type: TensorType) -> Array:
     if len(words) > 1 and body.count("[") != lists:
         raise CompileError(f"a constant's brackets do not match its type {type}")
     with np.errstate(invalid="ignore"):
-        return np.array([number_of(word, type.dtype) for word in words], type.dtype.numpy)
+        flat = np.array([number_of(word, type.dtype) for word in words], type.dtype.numpy)
+    if type.dtype.is_float and "x" in body:  # a Python float does not keep every NaN's bits
+        patterns = {i: int(word, 16) for i, word in enumerate(words) if "x" in word}
+        flat.view(f"u{flat.itemsize}")[list(patterns)] = list(patterns.values())
+    return flat

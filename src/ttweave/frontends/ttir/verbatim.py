@@ -1,6 +1,6 @@
 """Rebuilds an op of our own `--emit ttir` as the very node that was printed.
 
-The converters would respell some: they split a `linear`, and keep a reduction's axes.
+The converters would respell some: they split a `linear`, and take the weight out of a norm.
 """
 
 import re
@@ -76,11 +76,16 @@ def rebuild(
 
 
 def _is_whole(op: object, operands: Sequence[Value], attrs: Mapping[str, Any]) -> bool:
-    """What a type rule takes for granted."""
+    """What the builder guarantees, and so a type rule and later stages take for granted."""
+    if not all(operand.size for operand in operands):
+        return False
+    if "dim_arg" in attrs:
+        wide = {axis for axis, size in enumerate(operands[0].shape) if size > 1}
+        return bool(attrs["keep_dim"]) and wide.issuperset(attrs["dim_arg"])
     if op is ops.ATTENTION:
-        return len(operands) <= 4 and all(operand.size for operand in operands)
+        return len(operands) <= 4
     if op is ops.CONV2D:
-        return attrs["groups"] > 0 and all(operand.size for operand in operands)
+        return bool(attrs["groups"] > 0)
     if op is ops.GELU:
         return attrs["approximate"] in ("none", "tanh")
     return op is not ops.LINEAR or len(operands) == 3
