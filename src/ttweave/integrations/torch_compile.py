@@ -73,7 +73,7 @@ class _CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         self._watch_weights(arguments)
-        key = tuple((a.shape, a.stride()) if torch.is_tensor(a) else repr(a) for a in arguments)
+        key = tuple(map(_key, arguments))
         if key not in self.programs:
             compiled = compile(self._program(arguments), frontend="torch", **self.options)
             self.programs[key] = compiled.load(self.device)
@@ -102,7 +102,7 @@ class _CompiledGraph:
     def _kinds(self, arguments: list[Any]) -> list[Kind]:
         return [
             Kind.FIXED if not torch.is_tensor(argument)
-            else Kind.WEIGHT if position in self.digests
+            else Kind.WEIGHT if position in self.digests or _is_float(argument)
             else Kind.TENSOR
             for position, argument in enumerate(arguments)
         ]  # fmt: skip
@@ -120,6 +120,18 @@ class _CompiledGraph:
                 if name := symbol(size_text(size)):
                     program.sizes[name] = actual
         return program
+
+
+def _is_float(tensor: Any) -> bool:
+    """Dynamo passes a Python float that has changed as such a tensor. The device has no float64,
+    so it is compiled in."""
+    return tensor.dtype is torch.float64 and not tensor.ndim
+
+
+def _key(argument: Any) -> Any:
+    if not torch.is_tensor(argument):
+        return repr(argument)
+    return repr(argument.item()) if _is_float(argument) else (argument.shape, argument.stride())
 
 
 def _sizes(value: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from torch._export.serde import schema, serialize
 
 from ttweave.errors import CompileError, Location
 from ttweave.files import reporting
-from ttweave.frontends.limits import MAX_NESTING
+from ttweave.frontends.limits import MAX_NESTING, check_shape
 from ttweave.frontends.torch.expressions import symbol
 from ttweave.frontends.torch.interpreter import MALFORMED
 from ttweave.frontends.torch.program import (
@@ -163,6 +163,7 @@ def _size(size: Any) -> Size:
 
 def _recorded(tensor: Any) -> Recorded:
     shape, strides = ([_size(size) for size in tensor[key]] for key in ("sizes", "strides"))
+    check_shape(tuple(size for size in shape if isinstance(size, int)))
     dtype = _ENUMS["as_scalar_type"][tensor["dtype"]]
     return Recorded(dtype, shape, strides, _size(tensor["storage_offset"]))
 

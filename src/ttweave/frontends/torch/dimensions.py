@@ -8,6 +8,7 @@ from typing import Any
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import CompileError
 from ttweave.frontends.inputs import Declared, bind_inputs
+from ttweave.frontends.limits import check_shape
 from ttweave.frontends.torch.arrays import from_torch
 from ttweave.frontends.torch.expressions import evaluate, symbol, symbols
 from ttweave.frontends.torch.program import Input, Kind, Program, Recorded, Size
@@ -50,6 +51,8 @@ def bind(
         for given, recorded in tensors
     ]
     types = bind_inputs(inputs, examples, replace(options, dim={}))
+    for bound in types:
+        check_shape(bound.shape)
     _check_ranges(program, sizes, names)
     if any(sizes[name] != program.traced.get(name) for name in axes):
         _check_guards(program, {g.path: t for (g, _), t in zip(tensors, types, strict=True)}, sizes)

@@ -1,6 +1,6 @@
 """Turns a `Program` into a graph: its arguments, its state and its results."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,9 +15,10 @@ from ttweave.frontends.torch import dimensions, operators
 from ttweave.frontends.torch.arrays import from_torch, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
 from ttweave.frontends.torch.interpreter import MALFORMED, Interpreter
-from ttweave.frontends.torch.program import Input, Kind, Program, Ref
+from ttweave.frontends.torch.program import Kind, Program, Ref
 from ttweave.frontends.torch.specials import SPECIALS
 from ttweave.frontends.torch.tensors import Tensor
+from ttweave.frontends.weights import bind, read_weights
 from ttweave.options import Options
 
 
@@ -34,13 +35,13 @@ def _import(program: Program, examples: Sequence[Any], options: Options) -> Grap
     certain what is written. So a program that writes more than expected is imported again."""
     types, sizes = dimensions.bind(program, examples, options)
     tensors = [i for i, given in enumerate(program.inputs) if given.kind is Kind.TENSOR]
-    inputs, state = list(program.inputs), _plainly_written(program)
+    state = _plainly_written(program)
     while True:
+        first = {position: program.inputs[position].data for position in state}
         if state.intersection(tensors):  # such an input starts out as its example
             saved = examples or [e for e in program.examples() if isinstance(e, torch.Tensor)]
-            for position, example in zip(tensors, saved, strict=False):
-                inputs[position] = inputs[position]._replace(data=example)
-        attempt = _Import(program, inputs, dict(zip(tensors, types, strict=True)), sizes, state)
+            first |= {p: example for p, example in zip(tensors, saved, strict=False) if p in state}
+        attempt = _Import(program, dict(zip(tensors, types, strict=True)), sizes, first, options)
         if (written := attempt.run()) <= state:
             return attempt.graph
         state |= written
@@ -65,15 +66,18 @@ def has_values(tensor: Any) -> bool:
 
 
 class _Import:
+    """One attempt. `state` has the inputs that are taken for state, each with its first value."""
+
     def __init__(
         self,
         program: Program,
-        inputs: list[Input],
         types: dict[int, TensorType],
         sizes: dict[str, int],
-        state: Collection[int],
+        state: dict[int, Any],
+        options: Options,
     ) -> None:
-        self.program, self.inputs, self.types, self.state = program, inputs, types, state
+        self.program, self.inputs, self.types, self.state = program, program.inputs, types, state
+        self.weights = read_weights(options.weights) if options.weights and state else None
         self.graph = Graph()
         self.machine = Interpreter(self.graph, sizes, SPECIALS)
         self.declared: dict[int, tuple[Tensor, Value]] = {}
@@ -153,13 +157,20 @@ class _Import:
             tuple(data.shape), from_torch(data.dtype)
         )
         if position in self.state:
-            initial = np.zeros(declared.shape, declared.dtype.numpy)
-            if isinstance(data, np.ndarray | torch.Tensor) and has_values(data):
-                initial[...] = to_array(data) if tuple(data.shape) == declared.shape else 0
-            return self.graph.argument(name, declared, Role.STATE, initial)
+            return self._declare_state(name, declared, self.state[position])
         if kind is Kind.TENSOR:
             return self.graph.argument(name, declared)
         return self.graph.argument(name, declared, Role.PARAMETER)
+
+    def _declare_state(self, name: str, declared: TensorType, first: Any) -> Value:
+        """Without a first value of its shape, it takes one from `--weights`, or else zeros."""
+        initial = np.zeros(declared.shape, declared.dtype.numpy)
+        value = self.graph.argument(name, declared, Role.STATE, initial)
+        if first is not None and has_values(first) and tuple(first.shape) == declared.shape:
+            initial[...] = to_array(first)
+        elif self.weights and name in self.weights:
+            bind(value, self.weights)
+        return value
 
     def _refuse_shared_state(self, written: set[int]) -> None:
         for users in self.by_memory.values():

@@ -14,7 +14,7 @@ from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.torch import operators
 from ttweave.frontends.torch.arrays import TO_TORCH, from_torch
 from ttweave.frontends.torch.aten import FACTORIES, creation, neural
-from ttweave.frontends.torch.aten.promotion import convert
+from ttweave.frontends.torch.aten.promotion import as_value, convert, result_type
 from ttweave.frontends.torch.expressions import evaluate
 from ttweave.frontends.torch.operators import Operator
 from ttweave.frontends.torch.program import Block, Node, Recorded
@@ -33,6 +33,7 @@ _LAYOUT_LIKE = {
     "aten.narrow.Tensor": "aten.narrow.default",
 }
 _MAY_RETURN_ITS_INPUT = (creation.to, neural.dropout)
+_ALWAYS_COPY = ("aten._to_copy", "prims.convert_element_type")
 
 
 class UnsupportedError(CompileError):
@@ -111,7 +112,8 @@ class Interpreter:
         if value.dtype is not dtype and any(isinstance(a, RunTimeNumber) for a in args):
             result = self.tensor(value := convert(value, dtype))
         fits = value.shape == shape or (None in shape and len(shape) == value.rank)
-        if not fits or (value.dtype is not dtype and dtype is not F64):
+        narrowed = dtype is F64 and not recorded.strides  # a variance in the torch dialect
+        if not fits or not (value.dtype is dtype or narrowed):
             raise CompileError(f"Torch gives {dtype} {list(shape)}, but we would give {value.type}")
         result.settle(partial(self.layout, recorded))
         return result  # type: ignore[no-any-return]
@@ -163,23 +165,28 @@ class Interpreter:
             dynamic = any(isinstance(size, Tensor) for size in given)
             if dynamic and _RUN_TIME_INDEX.get(operator.family) != name:
                 raise CompileError(f"{operators.DATA_DEPENDENT}: its {name} must be a fixed number")
+        if operator.takes_tensor and not any(isinstance(a, Tensor) for a in bound.values()):
+            name, number = next(iter(bound.items()))  # as in torch.add(1, 2)
+            bound = bound | {name: self.tensor(as_value(self.graph, number, result_type(number)))}
         if self.autocast or self.condition:
             bound = self._adjusted(operator, bound)
         if operator.is_as_strided:
             return self._as_strided(bound)
-        if operator.converter:
-            args = [_values(bound[name]) for name in operator.positional]
-            kwargs = {name: _values(bound[name]) for name in operator.keywords}
-            first = [self.graph] if operator.converter in FACTORIES else []
-            result = operator.converter(*first, *args, **kwargs)
-            if result is not NotImplemented:
-                if operator.converter in _MAY_RETURN_ITS_INPUT:
-                    return self._same_or_new(operator, bound, result)
-                if operator.is_view:
-                    again = lambda base: operator.converter(base, *args[1:], **kwargs)  # noqa: E731
-                    return self._views(operator, bound, again, result)
-                return self.tensor(result)
-        return self._expand(operator, bound)
+        if not operator.converter:
+            return self._expand(operator, bound)
+        args = [_values(bound[name]) for name in operator.positional]
+        kwargs = {name: _values(bound[name]) for name in operator.keywords}
+        first = [self.graph] if operator.converter in FACTORIES else []
+        result = operator.converter(*first, *args, **kwargs)
+        if result is NotImplemented:
+            return self._expand(operator, bound)
+        if operator.converter in _MAY_RETURN_ITS_INPUT:
+            return self._same_or_new(operator, bound, result)
+        if operator.is_view:
+            return self._views(
+                operator, bound, lambda x: operator.converter(x, *args[1:], **kwargs), result
+            )
+        return self.tensor(result)
 
     def _adjusted(self, operator: Operator, bound: dict[str, Any]) -> dict[str, Any]:
         """Applies autocast, and keeps a branch that is not taken from indexing out of range."""
@@ -204,10 +211,7 @@ class Interpreter:
 
     def _same_or_new(self, operator: Operator, bound: dict[str, Any], result: Value) -> Any:
         source, order = bound[operator.names[0]], bound.get("memory_format")
-        copies = bound.get("copy") or operator.family in (
-            "aten._to_copy",
-            "prims.convert_element_type",
-        )
+        copies = bound.get("copy") or operator.family in _ALWAYS_COPY
         if order not in (None, torch.preserve_format):
             copies = copies or not source.layout.is_contiguous(memory_format=order)
         return source if result is source.read() and not copies else self.tensor(result)
@@ -242,10 +246,10 @@ class Interpreter:
         targets = [bound[name] for name in operator.outs] or read[:1]
         if len(targets) > 1 or isinstance(targets[0], list):
             targets = targets if len(targets) > 1 else targets[0]
-            return [self.store(*pair) for pair in zip(targets, results, strict=True)]
-        return self.store(targets[0], results)
+            return [self._store(*pair) for pair in zip(targets, results, strict=True)]
+        return self._store(targets[0], results)
 
-    def store(self, target: Tensor, result: Tensor) -> Tensor:
+    def _store(self, target: Tensor, result: Tensor) -> Tensor:
         old = target.read()
         new = convert(result.read(), old.dtype)
         if new.shape != old.shape:  # Torch resizes an `out` that does not fit

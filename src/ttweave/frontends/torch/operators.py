@@ -65,6 +65,7 @@ class Operator:
         self.family = self.name.rpartition(".")[0]
         self.parameters = [_parameter(argument) for argument in overload._schema.arguments]
         self.names = [parameter.name for parameter in self.parameters]
+        self.takes_tensor = [p.type for p in self.parameters[:1]] == ["Tensor"]
         self.is_view: bool = overload.is_view
         self.is_as_strided = self.family.endswith(".as_strided")
         self.reshapes_in_place = torch.Tag.inplace_view in overload.tags

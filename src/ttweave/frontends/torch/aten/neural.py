@@ -95,6 +95,8 @@ def batch_norm(
     training: bool, _momentum: float, epsilon: float, *_cudnn: bool,
 ) -> Any:  # fmt: skip
     """Training is left to Torch's decomposition, which also writes the running statistics."""
+    if not x.size:
+        return x
     return (
         NotImplemented if training else norms.batch_norm(x, mean, variance, weight, bias, epsilon)
     )

@@ -139,14 +139,22 @@ def _floor_quotient(a: Value, b: Value) -> Value:
     return quotient if splat(b) else tt.where(tt.equal(b, 0), a / b, quotient)
 
 
+def _rounded_quotient(function: Function, a: Operand, b: Operand) -> Value:
+    """Torch divides a half float by a single number in float32, which may move the rounding."""
+    dtype = result_type(a, b)
+    if dtype.is_float and dtype.bits < 32 and (not isinstance(b, Value) or b.size == 1):
+        return tt.cast(function(*promoted(a, b, dtype=F32)), dtype)
+    return function(*promoted(a, b))
+
+
 @converts("div true_divide")
 def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return _arithmetic(operator.truediv, float_type(a, b), a, b)
     if rounding_mode == "floor":
-        return _arithmetic(_floor_quotient, result_type(a, b), a, b)
+        return _rounded_quotient(_floor_quotient, a, b)
     require(rounding_mode == "trunc", "unknown rounding mode", rounding_mode)
-    return _unless_whole(tt.trunc, _arithmetic(operator.truediv, result_type(a, b), a, b))
+    return _rounded_quotient(lambda x, y: _unless_whole(tt.trunc, x / y), a, b)
 
 
 converts("floor_divide")(partial(div, rounding_mode="floor"))

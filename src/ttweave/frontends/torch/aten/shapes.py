@@ -12,6 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import DType
 from ttweave.frontends.decompositions import bits
+from ttweave.frontends.limits import MAX_OPERATIONS, within
 from ttweave.frontends.torch.aten.promotion import as_value, promoted
 from ttweave.frontends.torch.aten.registry import converts
 
@@ -117,6 +118,7 @@ def select(x: Value, dim: int, index: int | Value) -> Value:
 def split(x: Value, sizes: Sizes | int, dim: int) -> list[Value]:
     if isinstance(sizes, int):
         starts = range(0, x.shape[dim] or 1, sizes or 1)
+        within(len(starts), MAX_OPERATIONS, "the number of parts")
         sizes = [end - start for start, end in pairwise([*starts, x.shape[dim]])]
     return tt.split(x, sizes, dim)
 
@@ -128,7 +130,7 @@ def chunk(x: Value, chunks: int, dim: int) -> list[Value]:
 
 @converts("unbind")
 def unbind(x: Value, dim: int) -> list[Value]:
-    return [select(x, dim, index) for index in range(x.shape[dim])]
+    return [tt.squeeze(part, dim) for part in split(x, 1, dim)] if x.shape[dim] else []
 
 
 @converts("diagonal")

@@ -11,6 +11,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import I64, Array
 from ttweave.frontends.decompositions import pooling
+from ttweave.frontends.limits import MAX_WINDOW, within
 from ttweave.frontends.torch.aten.pointwise import div
 from ttweave.frontends.torch.aten.products import per_axis
 from ttweave.frontends.torch.aten.registry import converts
@@ -57,6 +58,7 @@ def _slides(
     ceil_mode: bool,
 ) -> list[_Slide]:  # fmt: skip
     lists = [per_axis(sizes, count) for sizes in (window, stride or window, padding, dilation)]
+    within(max(*window, *padding), MAX_WINDOW, "the size of the window")
     return [_Slide._make([*row, ceil_mode]) for row in zip(x.shape[-count:], *lists, strict=True)]
 
 
