@@ -11,7 +11,7 @@ TOLERANCE = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
 
 
 def assert_agrees(actual, expected, tolerance=None):
-    """Integers and booleans exactly; floats within `tolerance` of themselves or of a typical one."""
+    """Integers and booleans exactly; floats within `tolerance` of their own or a typical size."""
     expected = np.asarray(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.name not in TOLERANCE or tolerance == 0:

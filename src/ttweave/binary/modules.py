@@ -141,8 +141,9 @@ class _Decoder:
     def program(self, fields: dict[str, Any]) -> Program:
         instructions = []
         for operation in fields["operations"]:
-            if operation["type"][0] != "GetDeviceOp":
-                instructions.append(decode_instruction(*operation["type"], self.tensor))
+            table, content = operation["type"]
+            if table != "GetDeviceOp":
+                instructions.append(decode_instruction(table, content, self.tensor))
                 instructions[-1].location = Location(operation["debug_info"], operation["loc_info"])
         inputs, outputs = (list(map(self.tensor, fields[side])) for side in ("inputs", "outputs"))
         return Program(fields["name"], inputs, outputs, instructions)

@@ -81,7 +81,8 @@ class _Reader:
         def offset_of(slot: int) -> int:
             return int(_U16(self.buffer, vtable + 4 + 2 * slot)[0]) if 4 + 2 * slot < length else 0
 
-        defaults, cells = {}, []
+        defaults = {}
+        cells: list[tuple[str, int, _Read]] = []
         for name, (kind, slot, default) in self.schema.tables[type].items():
             if not (offset := offset_of(slot)):
                 if default is not None:

@@ -103,7 +103,9 @@ def bind_arguments(
     graph: Graph, emitter: Emitter
 ) -> tuple[list[Port], list[Tensor], dict[str, Array]]:
     """The source's arguments in order, then large constants. Unused weights are left out."""
-    ports, inputs, weights = [], [], {}
+    ports: list[Port] = []
+    inputs: list[Tensor] = []
+    weights: dict[str, Array] = {}
     taken = {argument.attrs["argument"].name for argument in graph.arguments}
     constants = [leaf for leaf in emitter.inputs if leaf.op is ops.CONSTANT]
     for leaf in (*graph.arguments, *constants):

@@ -92,12 +92,12 @@ def subtraction_as_addition(node: Value) -> Value | None:
 
 @RULES.on(ops.DIV)
 def division_as_product(node: Value) -> Value | None:
-    """x / 2^n = x * 2^-n; to the last place, 1 / x = reciprocal(x) and x / sqrt(y) = x * rsqrt(y)"""
+    """x / 2^n = x * 2^-n; to the last place, 1 / x = reciprocal(x), x / sqrt(y) = x * rsqrt(y)"""
     a, b = node.operands
     if not node.dtype.is_float:
         return None
     if (number := splat(b)) and is_power_of_two(number) and 2**-14 <= abs(number) <= 2**14:
-        return a * (1 / number)
+        return a * float(1 / number)
     if splat(a) == 1:
         return tt.reciprocal(b)
     return a * tt.rsqrt(b.operands[0]) if b.op is ops.SQRT and alone(b) else None
@@ -120,7 +120,7 @@ def scales_combine(node: Value) -> Value | None:
         first = splat(inner.operands[1])
         exact = first and (is_power_of_two(first) or is_power_of_two(outer))
         if exact and 2**-14 <= abs(first * outer) <= 2**14:
-            return inner.operands[0] * (first * outer)
+            return inner.operands[0] * float(first * outer)
     return None
 
 

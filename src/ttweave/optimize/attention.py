@@ -125,7 +125,7 @@ def attention(node: Value) -> Value | None:
 
 def _unscaled(x: Value) -> tuple[float, Value]:
     """(c, y) such that x = c * y and c > 0, looking through reshapes and permutes."""
-    views = []
+    views: list[Value] = []
     inner = x
     while inner.op in (ops.RESHAPE, ops.PERMUTE) and len(views) < 4:
         views.append(inner)

@@ -84,7 +84,8 @@ def scaled(value: Value) -> tuple[float, Value]:
 
 def factors(product: Value) -> tuple[float, list[Value]]:
     """The constant and the other factors of a float product. Shared factors stay whole."""
-    constant, found, pending = 1.0, [], [product]
+    constant, pending = 1.0, [product]
+    found: list[Value] = []
     while pending:
         value = pending.pop()
         inner = (value is product or alone(value)) and len(found) + len(pending) < _MAX_TERMS

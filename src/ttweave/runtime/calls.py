@@ -93,7 +93,9 @@ class Call:
         given = [f"{k}={spellings.get(k, literal)(config[k])}" for k in sorted(config)]
         return self.shared(stem, f"ttnn.{constructor}({', '.join(given)})")
 
-    def __call__(self, *positional: str, function: str = "", **keywords: str | None) -> str:
+    def __call__(
+        self, *positional: str, function: str | None = None, **keywords: str | None
+    ) -> str:
         """The call's text. The result's memory is passed on, unless `memory_config` is None."""
         name = _MODULES.get(self.op, "") + _PYTHON_NAMES.get(self.op.name, self.op.name)
         keywords.setdefault("memory_config", memory(self.result.memory))

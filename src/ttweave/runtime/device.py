@@ -25,8 +25,8 @@ def open_ttnn() -> tuple[Any, Any]:
         import ttnn
     except ImportError as error:
         raise CompileError(
-            f"TT-NN is not available ({error}): pip install 'ttweave[ttnn]' on CPython 3.12, or set "
-            "TTWEAVE_TTNN_PYTHON to the Python of an environment that has it"
+            f"TT-NN is not available ({error}): pip install 'ttweave[ttnn]' on CPython 3.12, or "
+            "set TTWEAVE_TTNN_PYTHON to the Python of an environment that has it"
         ) from None
     try:
         device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
@@ -52,8 +52,12 @@ class DeviceExecutor:
             origins = self.source.origins
             self.names["observe"] = lambda line, *results: observe(origins[line], results)
         exec(compile(self.source.text, _FILE, "exec"), self.names)
-        self.main = lambda inputs, prepared: self.call("forward", inputs, prepared)
-        self.cached = lambda inputs: self.call("prepare", inputs)
+
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Any:
+        return self.call("forward", inputs, prepared)
+
+    def cached(self, inputs: Sequence[Any]) -> Any:
+        return self.call("prepare", inputs)
 
     def call(self, function: str, *arguments: Any) -> Any:
         try:

@@ -21,8 +21,13 @@ class HostExecutor:
             for instruction in program.instructions:
                 if reason := ops.violation(instruction):
                     raise CompileError(f"TT-NN would fail: {reason}", instruction.location)
-        self.main = lambda inputs, prepared: run_program(module.main, inputs, prepared)
-        self.cached = lambda inputs: run_program(module.programs[-1], inputs, ())
+        self.module = module
+
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
+        return run_program(self.module.main, inputs, prepared)
+
+    def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return run_program(self.module.programs[-1], inputs, ())
 
     def upload(self, array: Array, spec: Spec) -> Any:
         return array

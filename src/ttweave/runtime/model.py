@@ -39,7 +39,7 @@ class Model:
             raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
         if share_state and share_state.device != device:
             raise CompileError("models that share state must be on the same device")
-        self.device = device
+        self.device: str = device
         self.inputs = [p for p in module.arguments if not p.stored]
         self.outputs = [port for port in module.results if port.kind == "output"]
         self._returned = [port for port in module.results if port.kind != "state"]

@@ -1,6 +1,6 @@
 """One loaded module on one executor: its weights, its cached results and its state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +15,9 @@ from ttweave.runtime.transfer import declared, stored
 class Executor(Protocol):
     """`main` and `cached` run the module's programs. `main` also gets what `cached` returned."""
 
-    main: Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
-    cached: Callable[[Sequence[Any]], Sequence[Any]]
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
+
+    def cached(self, inputs: Sequence[Any]) -> Sequence[Any]: ...
 
     def upload(self, array: Array, spec: Spec) -> Any: ...
 

@@ -42,8 +42,6 @@ def composite(
 def exported_chlo(site: Site, *operands: Value, call_target_name: str, **attrs: Any) -> Any:
     name = call_target_name.replace("mhlo", "chlo").replace("topk", "top_k")
     given = dict(attrs.get("mhlo.attributes", {}))
-    if not given.pop("largest", True):
-        return tt.top_k(*operands, given["k"], largest=False)  # type: ignore[call-overload, arg-type, misc]
     return site.importer.convert(name, site.step, given, list(operands))
 
 

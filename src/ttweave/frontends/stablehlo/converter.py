@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ttweave.canonical_ir import Graph, Value, known, ops
 from ttweave.canonical_ir.types import DType, Shape, ints, tensor_type
@@ -12,14 +12,15 @@ from ttweave.frontends.stablehlo.steps import MAX_NESTING, Block, Reader, Step
 MAX_STEPS = 5_000_000
 
 Convert = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Convert)
 CONVERTERS: dict[str, tuple[Convert, frozenset[str] | None]] = {}
 
 
-def converts(*names: str) -> Callable[[Convert], Convert]:
+def converts(*names: str) -> Callable[[_Function], _Function]:
     """Registers `function(site, *operands, **attributes)`. Its keywords are the op's schema: any
     other attribute is an error, unless a dialect prefix marks it as a hint."""
 
-    def register(function: Convert) -> Convert:
+    def register(function: _Function) -> _Function:
         spec = inspect.getfullargspec(function)
         schema = None if spec.varkw else frozenset(spec.kwonlyargs)
         for name in names:
@@ -160,4 +161,4 @@ class Importer:
                 raise CompileError(
                     f"the result is {result.type}, but is declared as {list(shape)} of {dtype}"
                 )
-        return results  # type: ignore[no-any-return]
+        return results

@@ -124,7 +124,7 @@ def gather(
     indices_are_sorted: bool = False,
 ) -> Value:
     offset_axes, collapsed, batching, index_batching, indexed, vector_axis = dimension_numbers
-    window = sizes(*dynamic) if dynamic else slice_sizes
+    window = sizes(dynamic[0]) if dynamic else slice_sizes
     places = _places(
         x, indices, window, dict(zip(batching, index_batching, strict=True)), indexed, vector_axis
     )

@@ -33,7 +33,7 @@ def dot_general(
 
 @converts("dot")
 def dot(site: Site, a: Value, b: Value, *, precision_config: Any = None) -> Value:
-    return dot_general(site, a, b, dot_dimension_numbers=([a.rank - 1], [0], [], []))  # type: ignore[no-any-return]
+    return dot_general(site, a, b, dot_dimension_numbers=([a.rank - 1], [0], [], []))
 
 
 @converts("convolution", "dynamic_conv")
@@ -59,7 +59,7 @@ def convolution(
     kernel = tt.flip(kernel, [axis for axis, flipped in enumerate(window_reversal, 2) if flipped])
     ones = (1,) * (x.rank - 2)
     flat = (
-        sizes(*dynamic_padding)
+        sizes(dynamic_padding[0])
         if dynamic_padding
         else [0, 0] * len(ones)
         if padding is None

@@ -13,7 +13,7 @@ def _scalar_view(site: Site) -> bool:
 
 @converts("reshape", "dynamic_reshape")
 def reshape(site: Site, x: Value, *shape: Value) -> Value:
-    return x if _scalar_view(site) else tt.reshape(x, sizes(*shape) if shape else site.shape)
+    return x if _scalar_view(site) else tt.reshape(x, sizes(shape[0]) if shape else site.shape)
 
 
 @converts("broadcast_in_dim", "dynamic_broadcast_in_dim")
@@ -27,7 +27,7 @@ def broadcast_in_dim(
 ) -> Value:
     if _scalar_view(site):
         return x
-    shape = sizes(*dynamic) if dynamic else site.shape
+    shape = sizes(dynamic[0]) if dynamic else site.shape
     axes, source = sorted(broadcast_dimensions), tt.unbroadcast(x)
     if axes != list(broadcast_dimensions):
         source = tt.permute(source, map(broadcast_dimensions.index, axes))
@@ -92,7 +92,7 @@ def dynamic_pad(_: Site, x: Value, fill: Value, *amounts: Value) -> Value:
 
 @converts("iota", "dynamic_iota")
 def iota(site: Site, *shape: Value, iota_dimension: int) -> Value:
-    return tt.iota(site.graph, sizes(*shape) if shape else site.shape, iota_dimension, site.dtype)
+    return tt.iota(site.graph, sizes(shape[0]) if shape else site.shape, iota_dimension, site.dtype)
 
 
 @converts("get_dimension_size")

@@ -4,6 +4,7 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import elementwise, post_order
 from ttweave.errors import CompileError
+from ttweave.frontends.decompositions.bits import total_order
 from ttweave.frontends.stablehlo.converter import Site, converts, sizes
 
 _MAX_PAIRS = 1 << 26
@@ -35,7 +36,7 @@ def _keys(test: Value, left: list[Value], right: list[Value]) -> list[tuple[Valu
         n.static or n.op.elementwise for n in post_order([first], left + right)
     ):
         return None
-    for key, other, descending in [(*first.operands, False), (*first.operands[::-1], True)]:
+    for descending, (key, other) in enumerate([first.operands, first.operands[::-1]]):
         mirrored = _substituted(key, dict(zip(left, right, strict=True)))
         if set(right).isdisjoint(post_order([key])) and mirrored is other:
             later = _keys(rest, left, right) if rest else []
@@ -78,10 +79,14 @@ def sort(site: Site, *operands: Value, dimension: int = -1, is_stable: bool = Fa
 
 
 @converts("chlo.top_k")
-def top_k(_: Site, x: Value, *, k: int, is_stable: bool = True) -> tuple[Value, Value]:
-    return tt.top_k(x, k)
+def top_k(
+    _: Site, x: Value, *, k: int, is_stable: bool = True, largest: bool = True
+) -> list[Value]:
+    """Floats are in their total order, where a negative NaN is the smallest."""
+    places = tt.top_k(total_order(x) if x.dtype.is_float else x, k, largest=largest)[1]
+    return [tt.take_along_axis(x, places, -1), places]
 
 
 @converts("@.stablehlo.dynamic_top_k")
-def dynamic_top_k(_: Site, x: Value, k: Value, **_attrs: object) -> tuple[Value, Value]:
-    return tt.top_k(x, sizes(k, "count")[0])
+def dynamic_top_k(site: Site, x: Value, k: Value, **_attrs: object) -> list[Value]:
+    return top_k(site, x, k=sizes(k, "count")[0])

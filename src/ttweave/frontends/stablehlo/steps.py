@@ -63,11 +63,28 @@ def new_context() -> Any:
 
 
 _STRUCTURED = {
-    "dot": (_stablehlo.DotDimensionNumbers, "lhs_contracting_dimensions rhs_contracting_dimensions lhs_batching_dimensions rhs_batching_dimensions"),
-    "gather": (_stablehlo.GatherDimensionNumbers, "offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims start_index_map index_vector_dim"),
-    "scatter": (_stablehlo.ScatterDimensionNumbers, "update_window_dims inserted_window_dims input_batching_dims scatter_indices_batching_dims scattered_dims_to_operand_dims index_vector_dim"),
-    "conv": (_stablehlo.ConvDimensionNumbers, "input_batch_dimension input_feature_dimension input_spatial_dimensions kernel_output_feature_dimension kernel_input_feature_dimension kernel_spatial_dimensions output_batch_dimension output_feature_dimension output_spatial_dimensions"),
-}  # fmt: skip
+    "dot": (
+        _stablehlo.DotDimensionNumbers,
+        """lhs_contracting_dimensions rhs_contracting_dimensions
+        lhs_batching_dimensions rhs_batching_dimensions""",
+    ),
+    "gather": (
+        _stablehlo.GatherDimensionNumbers,
+        """offset_dims collapsed_slice_dims operand_batching_dims start_indices_batching_dims
+        start_index_map index_vector_dim""",
+    ),
+    "scatter": (
+        _stablehlo.ScatterDimensionNumbers,
+        """update_window_dims inserted_window_dims input_batching_dims
+        scatter_indices_batching_dims scattered_dims_to_operand_dims index_vector_dim""",
+    ),
+    "conv": (
+        _stablehlo.ConvDimensionNumbers,
+        """input_batch_dimension input_feature_dimension input_spatial_dimensions
+        kernel_output_feature_dimension kernel_input_feature_dimension kernel_spatial_dimensions
+        output_batch_dimension output_feature_dimension output_spatial_dimensions""",
+    ),
+}
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
 _NAME = re.compile(r'loc\("((?:[^"\\]|\\.)*)"(?!:)')
 
@@ -137,7 +154,8 @@ class Reader:
         if depth > MAX_NESTING:
             raise CompileError(f"regions are nested more than {MAX_NESTING} deep")
         first, types = self.number(block.arguments)
-        numbers, steps = self.numbers, []
+        numbers = self.numbers
+        steps: list[Step] = []
         for view in block.operations:
             op = view.operation
             name, operands, attributes, regions = op.name, op.operands, op.attributes, op.regions

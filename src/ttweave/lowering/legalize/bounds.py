@@ -1,8 +1,10 @@
 """What range an integer value provably stays in."""
 
+from collections.abc import Callable
 from itertools import product
 
 from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import I32
 from ttweave.device_ir import kernels
 
@@ -17,7 +19,7 @@ _SAME = {
     ops.MIN,
 }
 _SAME |= {kernels.RETYPE, ops.TYPECAST}
-_CORNERS = {
+_CORNERS: dict[Op, Callable[[int, int], int]] = {
     ops.ADD: int.__add__,
     ops.SUBTRACT: int.__sub__,
     ops.MULTIPLY: int.__mul__,

@@ -1,6 +1,7 @@
 """Gathers, scatters, pads and reversals, in terms of the kernels that keep every bit."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def scatter(node: Value) -> Value | None:
     return tt.transpose(node.op(*moved, **node.attrs | {"dim": x.rank - 1}), axis, -1)
 
 
-_COMBINE = {
+_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "invalid": lambda _, new: new,
     "sum": ops.ADD,
     "prod": ops.MULTIPLY,

@@ -15,27 +15,27 @@ RULES = Rules()
 _HEADS_FIRST = (0, 2, 1, 3)
 
 
-def _heads_source(node: Value) -> Value | None:
-    """x, if the node is x of [batch, tokens, width] as [batch, heads, tokens, size]."""
-    if node.op is not ops.PERMUTE or node.attrs["permutation"] != _HEADS_FIRST:
+def _heads_of(x: Value) -> Value | None:
+    """The only use of x, if it turns [batch, tokens, width] into [batch, heads, tokens, size].
+    For a single head, that is just a reshape."""
+    if not alone(x) or x.static or (view := next(iter(x.users))).op is not ops.RESHAPE:
         return None
-    (view,) = node.operands
-    whole_tiles = node.shape[3] % TILE == 0 and node.dtype in (BF16, F32) and not node.static
-    if view.op is not ops.RESHAPE or not whole_tiles or not alone(view):
+    if view.rank != 4 or view.shape[3] % TILE or view.dtype not in (BF16, F32) or not x.rank:
         return None
-    (x,) = view.operands
-    return x if x.shape[-1:] == (node.shape[1] * node.shape[3],) and alone(x) else None
+    heads = next(iter(view.users))
+    if alone(view) and heads.op is ops.PERMUTE and heads.attrs["permutation"] == _HEADS_FIRST:
+        return heads if x.shape[-1] == view.shape[2] * view.shape[3] else None
+    return view if view.shape[1::2] == (1, x.shape[-1]) else None
 
 
 def _siblings(shared: Value) -> dict[Value, Value]:
     """Each user of `shared` that is then split into heads, and its heads."""
-    found = {}
-    for user in shared.users if len(shared.users) <= 8 else ():
-        for view in user.users if alone(user) else ():
-            for heads in view.users if alone(view) else ():
-                if _heads_source(heads) is user and user.operands[0] is shared:
-                    found[user] = heads
-    return found
+    users = (
+        [user for user in shared.users if user.operands[0] is shared]
+        if len(shared.users) <= 8
+        else []
+    )
+    return {user: heads for user in users if (heads := _heads_of(user))}
 
 
 def _merged_product(parts: list[Value]) -> Value | None:
@@ -65,7 +65,8 @@ def _whole_of(parts: list[Value]) -> Value | None:
 @RULES.on(ops.PERMUTE)
 def split_heads(node: Value) -> Mapping[Value, Value] | None:
     """Three projections of one input, each split into heads, are one product and one split."""
-    if not (source := _heads_source(node)) or not source.operands:
+    source = node.operands[0].operands[0] if node.operands[0].op is ops.RESHAPE else node
+    if not source.operands or _heads_of(source) is not node:
         return None
     heads = _siblings(source.operands[0])
     if len(heads) != 3 or len({(h.shape[0], *h.shape[2:]) for h in heads.values()}) > 1:

@@ -20,7 +20,7 @@ def view(e: Emitter, node: Value) -> None:
 
 @selects(ttir.RESULT)
 def result(e: Emitter, node: Value) -> Tensor:
-    return e.results[node.operands[0]][node.attrs["index"]]
+    return e.results[node.operands[0]][int(node.attrs["index"])]
 
 
 @selects(ttir.BROADCAST)
@@ -151,7 +151,7 @@ _REDUCTIONS = {
 
 
 def _around(x: Value, first: int, last: int) -> tuple[Shape, int]:
-    """A shape of `x` in which the axes from `first` to `last` are one of the last two, and which."""
+    """A shape of `x` where axes `first` to `last` are one of the last two axes, and which one."""
     if first == last >= x.rank - 2 and x.rank <= 4:
         return matrix_shape(x.shape), first + (x.rank == 1)
     outer, inner = math.prod(x.shape[:first]), math.prod(x.shape[last + 1 :])
