@@ -55,9 +55,10 @@ def one_node(op, *operands, opset=21, outputs=1, domain="", **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), *inputs.values()
 
 
-def run_onnxruntime(model, *inputs):
+def run_onnxruntime(model, *inputs, optimize=False):
     settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, settings)

@@ -1,6 +1,7 @@
 """Pretrained models from Hugging Face, against onnxruntime. Run with `pytest -m slow -s`."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx_frontend.oracle import floats, run_onnxruntime
 
@@ -57,42 +58,72 @@ def export(name, dynamo, folder):
     return folder / "model.onnx", list(inputs.values())
 
 
-def compile_and_compare(path, inputs, folder, device="host"):
-    """The error, as a share of the result's norm."""
-    ttweave.compile(path, *inputs).save(folder / "model.ttnn")
-    result = ttweave.load(folder / "model.ttnn", device=device).run(*inputs)[0]
-    expected = run_onnxruntime(path, *inputs)[0]
+def distance(result, expected):
+    """As a share of the expected result's norm."""
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-    error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+def error_on(device, path, inputs):
+    result = ttweave.compile(path, *inputs).load(device).run(*inputs)[0]
+    error = distance(result, run_onnxruntime(path, *inputs)[0])
     print(f"error {error:.1e}")
     return error
 
 
-checked_or_not = pytest.mark.parametrize(
-    "check", [pytest.param(False, id="host"), pytest.param(True, id="mock", marks=pytest.mark.mock)]
-)
+def check(path, inputs, folder):
+    """Raises on whatever TT-NN rejects."""
+    ttweave.compile(path, *inputs).save(folder / "model.ttnn")
+    ttweave.check(folder / "model.ttnn")
 
 
-def assert_runs(path, inputs, folder, check, tolerance):
-    if check:
-        ttweave.compile(path, *inputs).save(folder / "model.ttnn")
-        ttweave.check(folder / "model.ttnn")  # raises on whatever TT-NN rejects
-    else:
-        assert compile_and_compare(path, inputs, folder) < tolerance
+def test_minilm(device):
+    assert error_on(device, *minilm("model.onnx")) < (1e-5 if device == "host" else 1e-2)
 
 
-# In the quantised model, a last-bit difference can move an activation by a whole step.
-@checked_or_not
-@pytest.mark.parametrize(
-    ("file", "tolerance"), [("model.onnx", 1e-5), ("model_quantized.onnx", 5e-2)]
-)
-def test_minilm(file, tolerance, check, tmp_path):
-    assert_runs(*minilm(file), tmp_path, check, tolerance)
+@pytest.mark.mock
+@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
+def test_minilm_passes_the_check(file, tmp_path):
+    check(*minilm(file), tmp_path)
 
 
-@pytest.mark.simulator
-def test_minilm_on_the_simulator(tmp_path):
-    assert compile_and_compare(*minilm("model.onnx"), tmp_path, "ttnn") < 1e-2
+def test_quantised_minilm_follows_one_of_onnxruntimes_results():
+    """A last-bit difference can move an activation by a whole step, which later layers amplify.
+    So onnxruntime's result depends on whether it optimises the graph."""
+    path, inputs = minilm("model_quantized.onnx")
+    (result,) = ttweave.compile(path, *inputs).run(*inputs)
+    plain, optimized = (run_onnxruntime(path, *inputs, optimize=flag)[0] for flag in (False, True))
+    errors = distance(result, plain), distance(result, optimized)
+    print(
+        "plain {:.1e}, optimised {:.1e}, between them {:.1e}".format(
+            *errors, distance(optimized, plain)
+        )
+    )
+    assert min(errors) < 5e-2
+
+
+def test_quantised_minilm_between_roundings():
+    """Each stretch starts from onnxruntime's quantised activations, so nothing is amplified."""
+    path, inputs = minilm("model_quantized.onnx")
+    model = onnx.load(path)
+    roundings = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    names = [name for node in roundings for name in node.output]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    expected = run_onnxruntime(model, *inputs)
+    for name in names:
+        model.graph.input.add(name=f"{name} given")
+    for node in model.graph.node:
+        node.input[:] = [f"{name} given" if name in names else name for name in node.input]
+    inputs += expected[1:]
+    results = ttweave.compile(model, *inputs).run(*inputs)
+    print(f"error {distance(results[0], expected[0]):.1e}")
+    for result, wanted in zip(results, expected, strict=True):
+        if wanted.dtype == np.uint8:
+            steps = np.abs(result.astype(int) - wanted)
+            assert steps.max() <= 1
+            assert steps.mean() < 1e-3
+        else:
+            assert distance(result, wanted) < 1e-5
 
 
 @pytest.fixture(
@@ -107,7 +138,10 @@ def exported(request, tmp_path_factory):
     return export(*request.param, tmp_path_factory.mktemp("export"))
 
 
-@checked_or_not
-@pytest.mark.filterwarnings("ignore")
-def test_torch_exports(exported, check, tmp_path):
-    assert_runs(*exported, tmp_path, check, 1e-5)
+def test_torch_exports(exported):
+    assert error_on("host", *exported) < 1e-5
+
+
+@pytest.mark.mock
+def test_torch_exports_pass_the_check(exported, tmp_path):
+    check(*exported, tmp_path)
