@@ -127,7 +127,10 @@ _PIXELS = """in_channels:u32 out_channels:u32 batch_size:u32 input_height:u32 in
   kernel_size:[i32] stride:[i32] padding:[i32] dilation:[i32]"""
 _CONFIGS = "output_dtype:DataType? conv2d_config:Conv2dConfig compute_config:ComputeConfig"
 _SOURCE = "out:TensorRef input_memory_config:MemoryConfig input_tensor_layout:TensorLayout"
-_PRODUCT = "transpose_a:bool transpose_b:bool _ _ activation:string compute_config:ComputeConfig"
+_PRODUCT = """transpose_a:bool transpose_b:bool matmul_program_config:MatmulProgramConfig
+  activation:string compute_config:ComputeConfig"""
+_BLOCKS = """compute_with_storage_grid_size:CoreCoord in0_block_w:u64 out_subblock_h:u64
+  out_subblock_w:u64 out_block_h:u64 out_block_w:u64 per_core_m:u64 per_core_n:u64"""
 _NORM = "input:TensorRef weight:TensorRef bias:TensorRef epsilon:f32 memory_config:MemoryConfig"
 
 _COMPUTE = f"""
@@ -136,6 +139,14 @@ enum ReductionOpType u32: Sum Mean Max Min
 enum UnaryOpType u32: Gelu=2 Relu Relu6=34 Silu=51
 enum Pool2dOpType u32: MaxPool2d=1
 union Pool2dExtraParams: MaxPool2dExtraParams=2
+union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
+  MatmulMultiCoreReuseMultiCast1DProgramConfig
+struct CoreCoord: x:u64 y:u64
+table CoreRangeSet: core_ranges:[Unused]
+table MatmulMultiCoreReuseMultiCastProgramConfig: {_BLOCKS} transpose_mcast:bool
+  fused_activation:UnaryWithParam fuse_batch:bool
+table MatmulMultiCoreReuseMultiCast1DProgramConfig: {_BLOCKS} fuse_batch:bool
+  fused_activation:UnaryWithParam mcast_in0:bool _ hop_cores:CoreRangeSet
 table ComputeConfig: math_fidelity:MathFidelity? math_approx_mode:bool? fp32_dest_acc_en:bool?
   packer_l1_acc:bool?
 table ReductionOp: type:ReductionOpType in:TensorRef out:TensorRef dim_arg:[i32] keep_dim:bool

@@ -115,7 +115,8 @@ class _Writer:
         codes, cells, offsets, alignment = "<i", [], {}, 4
         for name in names:
             for shift, code, convert, points in self.parts(declared[name].type):
-                width = 4 if code.endswith("s") else struct.calcsize(code)
+                size = struct.calcsize(code)
+                width = min(8, size & -size)
                 codes += "x" * (-struct.calcsize(codes) % width)
                 offset = offsets[declared[name].slot + shift] = struct.calcsize(codes)
                 cells.append((name, convert, offset if points else None))

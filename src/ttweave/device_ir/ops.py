@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ttweave.device_ir.program import (
     BFLOAT8,
     BFLOAT16,
+    DRAM,
     FLOAT32,
     HOST,
     INT32,
@@ -124,6 +125,8 @@ def _attention(i: Instruction) -> object:
     q, k, _, *masks = (tensor.spec.shape for tensor in i.inputs)
     if q[3] % TILE:
         return f"needs a head size that is a multiple of {TILE}"
+    if any(mask.spec.memory != DRAM for mask in i.inputs[3:]):
+        return "needs its mask in DRAM"
     if k[2] % TILE:
         return "would attend to the padding of its keys"
     if i.attrs["is_causal"] and q[2] != k[2]:
@@ -204,7 +207,13 @@ ARGMAX = DeviceOp(
 )
 CUMSUM = DeviceOp("cumsum", [Demand((BFLOAT16, INT32))], {"dim": "i32"})
 
-_PRODUCT = {"transpose_a": "bool", "transpose_b": "bool", "activation": "string", **_COMPUTE}
+_PRODUCT = {
+    "transpose_a": "bool",
+    "transpose_b": "bool",
+    "activation": "string",
+    "matmul_program_config": "blocks",
+    **_COMPUTE,
+}
 MATMUL = DeviceOp("matmul", [_FLOATS, _WEIGHTS], _PRODUCT)
 LINEAR = DeviceOp("linear", [_FLOATS, _WEIGHTS, _FLOATS], _PRODUCT)
 

@@ -34,13 +34,26 @@ _OPTIONAL_INPUTS = {ops.LAYER_NORM: 3, ops.RMS_NORM: 3, ops.ATTENTION: 5}
 
 def _settings(name: str) -> Callable[[dict[str, Any]], str]:
     def setting(key: str, value: Any) -> str:
-        if key == "activation":
-            return f"<op_type = {value['op_type'].lower()}>"
+        if key.endswith("activation"):
+            params = ", ".join(str(SPELLINGS["f32"](param)) for param in value["params"])
+            return f"<op_type = {value['op_type'].lower()}{params and f', params = [{params}]'}>"
+        if key == "compute_with_storage_grid_size":
+            return f"#ttnn.core_coord<{value['x']}, {value['y']}>"
+        if key == "hop_cores":
+            return "#ttnn.core_range_set<>"
         return STORAGES[value].mlir if key == "weights_dtype" else str(value).lower()
 
     return lambda config: (
         f"#ttnn.{name}<{', '.join(f'{k} = {setting(k, v)}' for k, v in config.items())}>"
     )
+
+
+def _blocks(union: tuple[str, dict[str, Any]]) -> str:
+    kind, config = union
+    if "1D" not in kind:
+        return _settings("matmul_multi_core_reuse_multi_cast_program_config")(config)
+    unused = {"gather_in0": False, "num_global_cb_receivers": 0, "untilize_out": False}
+    return _settings("matmul_multi_core_reuse_multi_cast_1d_program_config")(config | unused)
 
 
 _SPELLINGS: dict[str, Callable[[Any], str | None]] = {
@@ -49,6 +62,7 @@ _SPELLINGS: dict[str, Callable[[Any], str | None]] = {
     "scalar": lambda union: SPELLINGS["f32" if union[0] == "FP" else "i32"](union[1]["value"]),
     "combiner": lambda name: SPELLINGS["reduction"](name.lower()),
     "compute": _settings("device_compute_kernel_config"),
+    "blocks": _blocks,
     "convolution": _settings("conv2d_config"),
     "memory": lambda c: f"#ttnn.memory_config<#{_MEMORIES[c['buffer_type']]}, <interleaved>>",
     "layout": lambda name: f"#ttnn.layout<{'tile' if name == 'Tile' else 'row_major'}>",

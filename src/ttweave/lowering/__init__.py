@@ -10,6 +10,7 @@ from ttweave.device_ir.program import Module, Program
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import signature
 from ttweave.lowering.legalize import legalize
+from ttweave.lowering.planning import plan
 from ttweave.lowering.programs import add_deallocations, split_cached, without_dead_code
 from ttweave.lowering.selection import SELECTORS, Emitter
 from ttweave.options import Options
@@ -31,6 +32,9 @@ def lower(
     arguments, inputs, weights = signature.bind_arguments(graph, emitter)
     main = Program("main", inputs, outputs, instructions)
     module = Module(main, split_cached(main), arguments, ports, system)
+    if options.opt_level == 2:
+        options.progress("planning memory")
+        plan(module)
     for program in module.programs:
         add_deallocations(program)
         _check_legal(program)

@@ -45,6 +45,13 @@ def memory(name: str) -> str:
     return "None" if name == HOST else f"ttnn.{name}_MEMORY_CONFIG"
 
 
+def _activation(unary: dict[str, Any] | None) -> str:
+    if unary is None:
+        return "None"
+    given = [f"ttnn.UnaryOpType.{unary['op_type'].upper()}", *map(literal, unary["params"])]
+    return f"ttnn.UnaryWithParam({', '.join(given)})"
+
+
 class Call:
     """What a spelling draws on. `shared(stem, text)` names an object that is built only once."""
 
@@ -88,7 +95,11 @@ class Call:
         spellings: dict[str, Callable[[Any], str]] = {
             "math_fidelity": "ttnn.MathFidelity.{}".format,
             "weights_dtype": dtype,
-            "activation": lambda a: f"ttnn.UnaryWithParam(ttnn.UnaryOpType.{a['op_type'].upper()})",
+            "activation": _activation,
+            "fused_activation": _activation,
+            "compute_with_storage_grid_size": lambda grid: (
+                f"ttnn.CoreCoord({grid['x']}, {grid['y']})"
+            ),
         }
         given = [f"{k}={spellings.get(k, literal)(config[k])}" for k in sorted(config)]
         return self.shared(stem, f"ttnn.{constructor}({', '.join(given)})")
@@ -118,6 +129,13 @@ def _reduction(c: Call) -> str:
 def _product(c: Call) -> str:
     flags = {name: "True" for name in ("transpose_a", "transpose_b") if c.attrs[name]}
     options = {**flags, **c.named("activation"), "compute_kernel_config": c.compute}
+    if "matmul_program_config" in c.attrs:
+        kind, fields = c.attrs["matmul_program_config"]
+        config = {"fused_activation": None} | {k: v for k, v in fields.items() if k != "hop_cores"}
+        config |= {f"per_core_{axis}": config.pop(f"per_core_{axis.lower()}") for axis in "MN"}
+        options["program_config"] = c.settings("blocks", kind, config)
+        if config["fused_activation"]:
+            del options["activation"]
     return c(*c.inputs[:2], bias=c.input(2), dtype=c.dtype, **options)
 
 

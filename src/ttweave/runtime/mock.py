@@ -45,7 +45,7 @@ class CheckReport(NamedTuple):
     device_programs: int
 
 
-class _Checker(DeviceExecutor):
+class Checker(DeviceExecutor):
     def __init__(self, module: Module) -> None:
         super().__init__(module, self.compare)
 
@@ -71,26 +71,27 @@ class _Checker(DeviceExecutor):
         shape = self.ttnn.Shape(spec.shape)
         return self.ttnn.allocate_tensor_on_device(shape, dtype, layout, self.device, config)
 
-
-def check_module(module: Module, build_kernels: bool) -> CheckReport:
-    checker = _Checker(module)
-    graph = checker.ttnn._ttnn.graph
-    mode = graph.RunMode.NORMAL if build_kernels else graph.RunMode.NO_DISPATCH
-
-    def captured(function: Any, *arguments: Any) -> tuple[Any, Any]:
-        graph.begin_graph_capture(mode)
+    def captured(self, build_kernels: bool, function: Any, *arguments: Any) -> tuple[Any, Any]:
+        """The function's result, and TT-NN's trace of it."""
+        graph = self.ttnn._ttnn.graph
+        graph.begin_graph_capture(
+            graph.RunMode.NORMAL if build_kernels else graph.RunMode.NO_DISPATCH
+        )
         try:
             results = function(*arguments)
         finally:
             trace = graph.end_graph_capture()
         return results, trace
 
+
+def check_module(module: Module, build_kernels: bool) -> CheckReport:
+    checker = Checker(module)
     inputs = {tensor: checker.blank(tensor.spec) for tensor in module.main.inputs}
     prepared = ()
     if module.cached:
         needed = [inputs[tensor] for tensor in module.main.instructions[0].inputs]
-        prepared, _ = captured(checker.cached, needed)
-    _, trace = captured(checker.main, list(inputs.values()), prepared)
+        prepared, _ = checker.captured(build_kernels, checker.cached, needed)
+    _, trace = checker.captured(build_kernels, checker.main, list(inputs.values()), prepared)
     programs = sum(
         node["node_type"] == "function_start" and _is_device_operation(node["params"]["name"])
         for node in trace

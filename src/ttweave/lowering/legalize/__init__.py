@@ -10,11 +10,11 @@ from ttweave.lowering.legalize import (
     casts,
     element_types,
     floats,
+    fused,
     indexing,
     integers,
     neural,
     reductions,
-    transformer,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
@@ -25,5 +25,5 @@ _RULES += reductions.RULES + indexing.RULES + neural.RULES
 
 def legalize(graph: Graph, *, fuse: bool) -> None:
     if fuse:
-        rewrite(graph, transformer.RULES)
+        rewrite(graph, fused.RULES)
     rewrite(graph, _RULES)

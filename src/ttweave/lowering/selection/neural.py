@@ -7,13 +7,14 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import kernels, ops
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, DRAM, HOST, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, DRAM, HOST, TILE, Spec, Tensor
 from ttweave.lowering.legalize.floats import takes_activation
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.movement import as_rows
 from ttweave.lowering.selection.pointwise import broadcast, reshaped
-from ttweave.lowering.selection.table import PRECISE, selects
+from ttweave.lowering.selection.table import PRECISE, fused_activation, selects
 
+CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
 _BLOCK_PRECISE = PRECISE | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
 
 
@@ -73,7 +74,9 @@ def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
     """The image as 1x1xNHWxC, in the layout that it has."""
     batch, height, width, channels = x.shape
     form = e.existing(x)
-    flat = e.need(x, (1, 1, batch * height * width, channels), tiled=bool(form and form.tiled))
+    # In tiles, a few channels would be padded to 32 in every buffer of the kernel.
+    tiled = bool(form and form.tiled) and channels > TILE // 2
+    flat = e.need(x, (1, 1, batch * height * width, channels), tiled=tiled)
     return flat, {"batch_size": batch, "input_height": height, "input_width": width}
 
 
@@ -84,13 +87,11 @@ def conv2d(e: Emitter, node: Value) -> None:
     storage = image.spec.storage
     top, left, bottom, right = node.attrs["padding"]
     config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
+    config["act_block_h_override"] = CONV_BLOCK_ROWS
     if e.block_weights and weight.static and storage == BFLOAT16:
         config["weights_dtype"] = BFLOAT8
     if user := _activation(e, node):
-        config["activation"] = {
-            "op_type": user.op.name.title(),
-            "params": (0.0,) * (user.op is ttir.GELU),
-        }
+        config["activation"] = fused_activation(user.op.name)
     attrs |= node.attrs | {
         "in_channels": x.shape[3],
         "out_channels": node.shape[3],

@@ -1,4 +1,4 @@
-"""Picks TT-NN's transformer kernels: rotary embedding, head split and concat, add and norm."""
+"""Kernels that do several ops at once: rotary embedding, head split and concat, add and norm."""
 
 from collections.abc import Mapping
 
@@ -128,6 +128,21 @@ def rotary_embedding(node: Value) -> Value | None:
         x, cos, sin = (tt.permute(t, _HEADS_FIRST) for t in found)
         return tt.permute(tt.slice_axis(kernels.ROTARY(x, cos, sin), 2, 0, first), _HEADS_FIRST)
     return None
+
+
+@RULES.on(ops.CONV2D)
+def pointwise_convolution(node: Value) -> Value | None:
+    """A 1x1 convolution is a product, whose blocks we can choose."""
+    x, weight, *bias = node.operands
+    plain = (
+        node.attrs["stride"] == (1, 1)
+        and node.attrs["groups"] == 1
+        and not any(node.attrs["padding"])
+    )
+    if not plain or weight.shape[2:] != (1, 1):
+        return None
+    matrix = tt.transpose(tt.reshape(weight, weight.shape[:2]))
+    return ops.LINEAR(x, matrix, tt.reshape(bias[0], [-1])) if bias else ops.MATMUL(x, matrix)
 
 
 @RULES.on(ops.RMS_NORM)

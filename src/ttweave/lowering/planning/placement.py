@@ -1,0 +1,151 @@
+"""Decides which activations stay in L1.
+
+All start there. A walk through the program follows TT-NN's allocator, and wherever an op would not
+fit, sends to DRAM the tensor that is needed last. Walks repeat until one changes nothing.
+"""
+
+from bisect import bisect_left, insort
+
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import DRAM, L1, Instruction, Program, Tensor
+from ttweave.lowering.planning.chip import Chip
+from ttweave.lowering.planning.scratch import MODELS, Scratch
+
+_MARGIN = 32 << 10  # for holes that the real allocator leaves, and this one does not
+_MAX_RESIDENT = 64  # keeps a walk linear where thousands of small tensors are live at once
+_WINDOWS = (ops.CONV2D, ops.MAX_POOL2D)
+
+
+def aliases(instruction: Instruction) -> bool:
+    """Whether TT-NN may return the input's own buffer, wherever the result was asked for."""
+    before, after = instruction.inputs[0].spec, instruction.outputs[0].spec
+    if instruction.op is ops.RESHAPE:
+        return before.shape[-1] == after.shape[-1] and before.bytes == after.bytes
+    return instruction.op is ops.PAD and before.grid == after.grid
+
+
+class _Heap:
+    """One core's L1, measured from the top. A block goes into the first hole that takes it."""
+
+    def __init__(self) -> None:
+        self.blocks: list[tuple[int, int]] = []
+
+    def allocate(self, size: int) -> tuple[int, int]:
+        start = 0
+        for begin, end in self.blocks:
+            if begin - start >= size:
+                break
+            start = end
+        insort(self.blocks, (start, start + size))
+        return start, start + size
+
+    @property
+    def depth(self) -> int:
+        return self.blocks[-1][1] if self.blocks else 0
+
+
+class Placer:
+    """Works on buffers: a tensor and its views are one, named by the first."""
+
+    def __init__(self, program: Program, chip: Chip) -> None:
+        self.chip = chip
+        self.steps = [i for i in program.instructions if i.op is not ops.LOAD_CACHED]
+        self.buffer: dict[Tensor, Tensor] = {}
+        self.uses: dict[Tensor, list[int]] = {}
+        self.spilled: dict[Tensor, str] = {}
+        for index, step in enumerate(self.steps):
+            for tensor in step.inputs:
+                if tensor in self.buffer:
+                    self.uses[self.buffer[tensor]].append(index)
+            if step.inputs and aliases(step):
+                if step.inputs[0] in self.buffer:
+                    self.buffer[step.outputs[0]] = self.buffer[step.inputs[0]]
+                continue
+            for tensor in step.outputs:
+                if tensor.spec.memory == DRAM:
+                    self.buffer[tensor], self.uses[tensor] = tensor, [index]
+        masks = [tensor for i in self.steps if i.op is ops.ATTENTION for tensor in i.inputs[3:]]
+        for tensors, reason in (
+            (masks, "attention reads its mask there"),
+            (program.outputs, "it is a result"),
+        ):
+            self.spilled |= {self.buffer[t]: reason for t in tensors if t in self.buffer}
+        self.scratch = self._scratch()
+
+    def _scratch(self) -> list[Scratch | None]:
+        """Repeated layers are modelled once."""
+        seen: dict[object, Scratch] = {}
+        found: list[Scratch | None] = []
+        for step in self.steps:
+            if step.op not in MODELS:
+                found.append(None)
+                continue
+            attrs = (
+                step.attrs.get(name)
+                for name in (
+                    "activation",
+                    "begins",
+                    "step",
+                    "kernel_size",
+                    "stride",
+                    "padding",
+                    "dilation",
+                    "input_width",
+                    "batch_size",
+                )
+            )
+            key = (step.op, *attrs, *(tensor.spec for tensor in (*step.inputs, *step.outputs)))
+            found.append(seen.get(key) or seen.setdefault(key, MODELS[step.op](step, self.chip)))
+        return found
+
+    def in_l1(self, tensor: Tensor) -> bool:
+        return tensor in self.buffer and self.buffer[tensor] not in self.spilled
+
+    def place(self) -> None:
+        count = -1
+        while count != len(self.spilled):
+            count = len(self.spilled)
+            self.walk()
+        for tensor in self.buffer:
+            if self.in_l1(tensor):
+                tensor.spec = tensor.spec._replace(memory=L1)
+
+    def walk(self) -> None:
+        heap = _Heap()
+        live: dict[Tensor, tuple[int, int]] = {}
+        for index, (step, scratch) in enumerate(zip(self.steps, self.scratch, strict=True)):
+            results = [t for t in step.outputs if self.buffer.get(t) is t and t not in self.spilled]
+            while (live or results) and not self.fits(step, scratch, heap, live, results):
+                victim = max([*live, *results], key=lambda t: self.urgency(t, index))
+                self.spilled[victim] = f"{step.op} at {step.location.place or index} needs the room"
+                if victim in live:
+                    heap.blocks.remove(live.pop(victim))
+                else:
+                    results.remove(victim)
+            for tensor in [t for t in live if self.uses[t][-1] <= index]:
+                heap.blocks.remove(live.pop(tensor))
+
+    def urgency(self, tensor: Tensor, index: int) -> tuple[int, int]:
+        """Largest for the best tensor to spill: the one needed last, and of those the largest."""
+        uses = self.uses[tensor]
+        return uses[min(bisect_left(uses, index), len(uses) - 1)], tensor.spec.bytes
+
+    def fits(
+        self,
+        step: Instruction,
+        scratch: Scratch | None,
+        heap: _Heap,
+        live: dict[Tensor, tuple[int, int]],
+        results: list[Tensor],
+    ) -> bool:
+        """If the op fits, also allocates its results. A window op on an image in DRAM cuts it into
+        slices that fill L1, and writes to DRAM."""
+        if scratch is None or (step.op in _WINDOWS and not self.in_l1(step.inputs[0])):
+            return False
+        temporary = heap.allocate(scratch.temporary)
+        blocks = {tensor: heap.allocate(self.chip.share(tensor.spec)) for tensor in results}
+        fits = heap.depth + scratch.circular + _MARGIN <= self.chip.l1 and len(live) < _MAX_RESIDENT
+        for block in (temporary, *(() if fits else blocks.values())):
+            heap.blocks.remove(block)
+        live.update(blocks if fits else {})
+        return fits
