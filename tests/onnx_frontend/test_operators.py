@@ -148,6 +148,7 @@ def test_grid_sample(mode, padding, align_corners):
     [
         ("RNN", 1, {"clip": 0.7}),
         ("GRU", 3, {}),
+        ("GRU", 3, {"activations": ["HardSigmoid", "LeakyRelu"], "activation_alpha": [0.3, 0.2]}),
         ("GRU", 3, {"linear_before_reset": 1}),
         ("LSTM", 4, {"clip": 0.7}),
         ("LSTM", 4, {"input_forget": 1}),
@@ -161,6 +162,7 @@ def test_recurrences_with_ragged_batches(op, gates, attributes, direction):
     if op == "LSTM":
         operands += [floats(ways, 3, size, seed=1), Fixed(floats(ways, 3 * size))]
     attributes = {"hidden_size": size, "direction": direction, **attributes}
+    attributes |= {name: each * ways for name, each in attributes.items() if type(each) is list}
     assert_agrees(*one_node(op, *operands, outputs=2 + (op == "LSTM"), **attributes))
 
 

@@ -49,6 +49,7 @@ REFUSALS = {
     "uses opset 0": graph("y = Relu(x)", 0),
     "too large": node("Expand", X, Fixed([2**40, 1, 1])),
     "Range at y0: shape .* too large": node("Range", Fixed(0), Fixed(2**62), Fixed(1)),
+    "an axis must stay under": node("ConstantOfShape", Fixed([2**31])),
     "may have 32 axes": node("Unsqueeze", X, Fixed(range(100))),
     "a window must hold": node("MaxPool", floats(1, 1, 3), kernel_shape=[10**9], pads=[10**9, 0]),
 }

@@ -65,6 +65,7 @@ def load(model: Any) -> tuple[onnx.ModelProto, Storage]:
 
 
 def _from_text(text: str, parse: Callable[[str], onnx.ModelProto], origin: object) -> Any:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     # The parsers recurse, and ONNX's own would overflow the native stack.
     marks = re.findall(r'"(?:[^"\\]|\\.)*"|#.*|([({\[])|([)}\]])', text)
     depths = accumulate(bool(opens) - bool(closes) for opens, closes in marks)

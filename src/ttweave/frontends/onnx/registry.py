@@ -4,6 +4,7 @@ A positional parameter takes the node's input at that position, or else the attr
 which covers the ops whose attributes became inputs. A keyword-only parameter is an attribute.
 The annotation says what it must be: `Value` is any tensor, while `int`, `float`, `Ints`, `Floats`
 and `Array` must be known while compiling. A parameter annotated `Call` gets the context.
+Optional attributes that several ops share are a `TypedDict`, taken as `**name: Unpack[...]`.
 """
 
 import inspect
@@ -177,11 +178,19 @@ class Converter:
         self._function = function
         self._positional: list[_Parameter] = []
         self._keywords: list[_Parameter] = []
+        self._shared: list[_Parameter] = []
         self._variadic: _Parameter | None = None
         self._takes_call = False
         for p in inspect.signature(function).parameters.values():
             if p.annotation is Call:
                 self._takes_call = True
+                continue
+            if p.kind is p.VAR_KEYWORD:
+                (shared,) = typing.get_args(p.annotation)
+                self._shared = [
+                    _Parameter(name, _READERS[_members(annotation)], None)
+                    for name, annotation in shared.__annotations__.items()
+                ]
                 continue
             optional = types.NoneType in typing.get_args(p.annotation) and p.default is p.empty
             read = _READERS[_members(p.annotation)]
@@ -206,6 +215,7 @@ class Converter:
             elif inputs[position] is not None:
                 raise CompileError(f"input number {position + 1} is not supported")
         keywords = {p.name: p.bind(unread.pop(p.name, None)) for p in self._keywords}
+        keywords |= {p.name: p.bind(unread.pop(p.name)) for p in self._shared if p.name in unread}
         if unread:
             raise CompileError(f"unknown attribute {', '.join(map(str, unread))}")
         if self._takes_call:

@@ -13,7 +13,7 @@ import onnx
 from onnx import TensorProto
 
 from ttweave.canonical_ir import Value
-from ttweave.canonical_ir.types import BF16, DTYPES, I8, U8, Array, DType
+from ttweave.canonical_ir.types import BF16, DTYPES, I8, I32, U8, Array, DType
 from ttweave.errors import CompileError
 from ttweave.files import reporting
 
@@ -77,6 +77,8 @@ def check_shape(shape: Sequence[int], limit: int = MAX_ELEMENTS) -> None:
         raise CompileError(f"shape {list(shape)} has a negative size")
     if math.prod(filter(None, shape)) > limit:
         raise CompileError(f"shape {list(shape)} is too large: the limit is {limit} elements")
+    if max(shape, default=0) > I32.highest:
+        raise CompileError(f"shape {list(shape)} is too large: an axis must stay under 2^31")
 
 
 class Storage:

@@ -28,6 +28,10 @@ def merge_heads(x: Value) -> Value:
     return tt.reshape(tt.transpose(x, 1, 2), (batch, tokens, heads * size))
 
 
+def after_past(past: Value | None, new: Value) -> Value:
+    return tt.concat([past, new], 2) if past else new
+
+
 def key_positions(k: Value) -> Value:
     """Shaped to broadcast against the scores."""
     return tt.transpose(positions(k, 2))
@@ -98,12 +102,8 @@ def attention(
     """Softmax is at least as precise as any `softmax_precision` that the device has."""
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     q = split_heads(query, q_num_heads)
-    k, v = (
-        tt.concat(
-            [past, split_heads(new, kv_num_heads)] if past else [split_heads(new, kv_num_heads)], 2
-        )
-        for past, new in [(past_key, key), (past_value, value)]
-    )
+    k = after_past(past_key, split_heads(key, kv_num_heads))
+    v = after_past(past_value, split_heads(value, kv_num_heads))
     offset: Operand = past_key.shape[2] if past_key else 0
     bias, visible = None, []
     if nonpad_kv_seqlen:

@@ -9,6 +9,7 @@ from ttweave.canonical_ir.types import I32
 from ttweave.errors import CompileError
 from ttweave.frontends.onnx.converters.attention import (
     additive_mask,
+    after_past,
     band,
     by_batch,
     for_each_query_head,
@@ -109,8 +110,7 @@ def multi_head_attention(
         for i in range(1 if key and key.rank == 4 else 3):
             parts[i] += tt.reshape(offsets[i], (num_heads, 1, -1))
     q, k, v = parts
-    if past_key and past_value:
-        k, v = tt.concat([past_key, k], 2), tt.concat([past_value, v], 2)
+    k, v = after_past(past_key, k), after_past(past_value, v)
     before = (past_key.shape[2] if past_key else 0) if unidirectional and q.shape[2] > 1 else None
     return (
         _attend(q, k, v, key_padding_mask, attention_bias, before, scale, mask_filter_value),

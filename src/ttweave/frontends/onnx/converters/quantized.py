@@ -1,5 +1,7 @@
 """ONNX's quantised ops. Products of integers are exact, in int32."""
 
+from typing import Unpack
+
 from onnx import TensorProto
 
 from ttweave.canonical_ir import Value
@@ -7,8 +9,8 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import F32, U8
 from ttweave.frontends.decompositions.quantization import centred, dequantize, spread, to_stored
-from ttweave.frontends.onnx.converters.windows import conv
-from ttweave.frontends.onnx.registry import MICROSOFT, Ints, Stored, converts
+from ttweave.frontends.onnx.converters.windows import ConvAttributes, conv
+from ttweave.frontends.onnx.registry import MICROSOFT, Stored, converts
 from ttweave.frontends.onnx.tensors import (
     Narrow,
     element_type,
@@ -124,20 +126,13 @@ def conv_integer(
     w: Value,
     x_zero_point: Value | None = None,
     w_zero_point: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Unpack[ConvAttributes],
 ) -> Value:
     return conv(
         centred(x, x_zero_point and tt.reshape(x_zero_point, ())),
         centred(w, w_zero_point and spread(w_zero_point, w, 0)),
-        auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape, pads=pads,
-        strides=strides,
-    )  # fmt: skip
+        **attributes,
+    )
 
 
 @converts("QLinearConv")
@@ -151,18 +146,9 @@ def quantized_conv(
     y_scale: Value,
     y_zero_point: Value,
     bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Unpack[ConvAttributes],
 ) -> Value:
-    total = conv_integer(
-        x, w, x_zero_point, w_zero_point, auto_pad=auto_pad, dilations=dilations, group=group,
-        kernel_shape=kernel_shape, pads=pads, strides=strides,
-    )  # fmt: skip
+    total = conv_integer(x, w, x_zero_point, w_zero_point, **attributes)
     total = total + tt.channel_vector(bias, total, 1) if bias else total
     scale = tt.reshape(x_scale, ()) * spread(w_scale, total, 1)
     return requantize(total, scale, y_scale, y_zero_point)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
@@ -40,6 +40,17 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
 }
 
 
+class Common(TypedDict, total=False):
+    """The attributes that all three ops have."""
+
+    activation_alpha: Floats
+    activation_beta: Floats
+    clip: float
+    direction: str
+    hidden_size: int
+    layout: int
+
+
 class Cell(NamedTuple):
     """One direction's recurrent weights (transposed), their bias, and its activations."""
 
@@ -74,14 +85,17 @@ def _unroll(
     step: Callable[[Cell, Value, States], States],
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     initial: Sequence[Value | None],
-    activations: Sequence[Activation],
-    clip: float | None,
-    direction: str,
-    hidden_size: int | None,
-    layout: int,
+    names: Strings,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
 ) -> tuple[Value, ...]:
     """Every step's hidden state, then each state's last value. The hidden state comes first."""
     x, w, r, b, lengths = operands
+    activations = _activations(names, activation_alpha, activation_beta)
     backwards = choose("direction", direction, _DIRECTIONS)
     one_of("layout", layout, 0, 1)
     x = tt.transpose(x, 0, 1) if layout else x
@@ -123,20 +137,13 @@ def rnn(
     sequence_lens: Value | None = None,
     initial_h: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
     activations: Strings = ("Tanh",) * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    **common: Unpack[Common],
 ) -> tuple[Value, ...]:
     def step(cell: Cell, projected: Value, states: States) -> States:
         return [cell.gate(0, projected + cell.recur(states[0]))]
 
-    functions = _activations(activations, activation_alpha, activation_beta)
-    operands = x, w, r, b, sequence_lens
-    return _unroll(step, operands, [initial_h], functions, clip, direction, hidden_size, layout)
+    return _unroll(step, (x, w, r, b, sequence_lens), [initial_h], activations, **common)
 
 
 @converts("GRU")
@@ -148,14 +155,9 @@ def gru(
     sequence_lens: Value | None = None,
     initial_h: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
     activations: Strings = ("Sigmoid", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
     linear_before_reset: int = 0,
+    **common: Unpack[Common],
 ) -> tuple[Value, ...]:
     def step(cell: Cell, projected: Value, states: States) -> States:
         hidden, size = states[0], states[0].shape[1]
@@ -166,9 +168,7 @@ def gru(
         )
         return [(1 - update) * cell.gate(1, candidate + past) + update * hidden]
 
-    functions = _activations(activations, activation_alpha, activation_beta)
-    operands = x, w, r, b, sequence_lens
-    return _unroll(step, operands, [initial_h], functions, clip, direction, hidden_size, layout)
+    return _unroll(step, (x, w, r, b, sequence_lens), [initial_h], activations, **common)
 
 
 @converts("LSTM")
@@ -182,14 +182,9 @@ def lstm(
     initial_c: Value | None = None,
     peepholes: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
     activations: Strings = ("Sigmoid", "Tanh", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
     input_forget: int = 0,
-    layout: int = 0,
+    **common: Unpack[Common],
 ) -> tuple[Value, ...]:
     def step(cell: Cell, projected: Value, states: States) -> States:
         (hidden, memory), size = states, states[0].shape[1]
@@ -206,6 +201,5 @@ def lstm(
         memory = keep * memory + admit * cell.gate(1, gates[3])
         return [gate(1, memory) * cell.activations[2](memory), memory]
 
-    functions = _activations(activations, activation_alpha, activation_beta)
     operands, initial = (x, w, r, b, sequence_lens), [initial_h, initial_c]
-    return _unroll(step, operands, initial, functions, clip, direction, hidden_size, layout)
+    return _unroll(step, operands, initial, activations, **common)

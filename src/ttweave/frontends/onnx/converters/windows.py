@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -90,6 +90,17 @@ class Window(NamedTuple):
         """For N, C, spatial...."""
         kernel, stride, edges, dilation = self
         return Window((1, 1, *kernel), (1, 1, *stride), ((0, 0), (0, 0), *edges), (1, 1, *dilation))
+
+
+class ConvAttributes(TypedDict, total=False):
+    """Those of `conv`, for the ops that hand them on to it."""
+
+    auto_pad: str
+    dilations: Ints
+    group: int
+    kernel_shape: Ints
+    pads: Ints
+    strides: Ints
 
 
 def _kernel(weight: Value, kernel_shape: Ints) -> Ints:
