@@ -89,7 +89,7 @@ def calls_of(info, dtype, wanted, limit=None):
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        samples = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
+        samples = list(info.sample_inputs_func(info, "cpu", dtype, backward))
         for sample in samples[:: -(-len(samples) // limit) if limit and samples else 1]:
             with (
                 torch.inference_mode(),

@@ -9,6 +9,8 @@ from torch_frontend.comparing import Function, agrees, assert_same, saved
 
 import ttweave
 from ttweave import CompileError
+from ttweave.frontends.torch import run_source
+from ttweave.options import parse_options
 
 VIEWS = [
     lambda t: t.transpose(0, -1),
@@ -131,6 +133,16 @@ def test_a_written_input_is_state_that_starts_as_its_example(archive, tmp_path):
     assert [program.run(x=np.ones(2, "f"))[0].tolist() for _ in "12"] == [[2, 6, 8], [2, 8, 10]]
     program.write_state({"total": np.zeros(3, "f")})
     assert program.run(np.ones(2, "f"))[0].tolist() == [0, 2, 2]
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_an_input_keeps_a_name_that_a_buffer_has_too(functional):
+    module = Function(lambda module, x: module.args_0.add_(x) * 2, args_0=torch.ones(2))
+    exported, x = torch.export.export(module, (torch.ones(2),)), np.full(2, 3, "f")
+    source = exported.run_decompositions() if functional else exported
+    assert ttweave.compile(source).run(args_0=x)[0].tolist() == [8, 8]
+    assert run_source(source, [], parse_options(), [x])[0].tolist() == [8, 8]
+    assert module.args_0.tolist() == [1, 1]
 
 
 def test_batch_norm_in_training_updates_its_statistics():

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._export.serde import schema, serialize
 
 from ttweave.errors import CompileError, Location
 from ttweave.files import reporting
@@ -35,18 +34,35 @@ from ttweave.frontends.torch.program import (
     Size,
     place,
 )  # fmt: skip
-from ttweave.frontends.torch.signatures import Tree, output_names, tree_of, with_paths
+from ttweave.frontends.torch.signatures import (
+    Tree,
+    output_names,
+    tree_of,
+    update_targets,
+    with_paths,
+)
 
 HOW_TO_EXPORT = (
     "Load it yourself if you trust it, and save it again with "
     "torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')"
 )
 _MOST_INFLATED = 1 << 30
+_SCHEMA_VERSION = 8
+_SCALAR_TYPES = {
+    1: "uint8", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "float16", 7: "float32",
+    8: "float64", 9: "complex32", 10: "complex64", 11: "complex128", 12: "bool", 13: "bfloat16",
+    28: "uint16", 29: "float8_e4m3fn", 30: "float8_e5m2", 31: "float8_e4m3fnuz",
+    32: "float8_e5m2fnuz", 33: "float8_e8m0fnu", 34: "uint32", 35: "uint64",
+}  # fmt: skip
 _ENUMS = {
-    "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
-    "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
-    "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
-}
+    "as_scalar_type": {number: getattr(torch, name) for number, name in _SCALAR_TYPES.items()},
+    "as_layout": dict.fromkeys(range(1, 7), "a sparse layout") | {7: torch.strided},
+    "as_memory_format": {
+        1: torch.contiguous_format, 2: torch.channels_last, 3: torch.channels_last_3d,
+        4: torch.preserve_format,
+    },
+}  # fmt: skip
+"""The schema's numbers. Importing Torch's own tables takes longer than a compile."""
 _PLAIN = {"as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_string", "as_strings"}
 
 
@@ -69,7 +85,7 @@ class _Archive:
     def program(self) -> Program:
         name = self._model_name()
         model = self._json(f"models/{name}.json")
-        if (major := model["schema_version"]["major"]) != schema.SCHEMA_VERSION[0]:
+        if (major := model["schema_version"]["major"]) != _SCHEMA_VERSION:
             raise CompileError(f"{self.path} has schema version {major}; export the model again")
         module = model["graph_module"]
         graph, signature = module["graph"], module["signature"]
@@ -78,9 +94,9 @@ class _Archive:
         call = module["module_call_graph"][0]["signature"]
         fields = module.get("treespec_namedtuple_fields", {})
         given, returned = (_tree(json.loads(call[k])[1], fields) for k in ("in_spec", "out_spec"))
+        positions = update_targets(inputs)
         inputs = with_paths(inputs, given, call.get("forward_arg_names") or ())
         names = iter(output_names(returned))
-        positions = {each.name: position for position, each in enumerate(inputs)}
         outputs = [_output(spec, names, positions) for spec in signature["output_specs"]]
         program = Program(_block(graph, 0), inputs, outputs, guards=model.get("guards_code", ()))
         for size, bounds in model["range_constraints"].items():
@@ -248,10 +264,12 @@ def _input(spec: Any, graph: Any, held: dict[str, Any]) -> Input:
     return Input(value.name, Kind.TENSOR)
 
 
-def _output(spec: Any, names: Any, positions: dict[str, int]) -> Output:
+def _output(spec: Any, names: Any, positions: dict[tuple[bool, str], int]) -> Output:
     ((kind, content),) = spec.items()
     if kind.endswith("_mutation"):
-        return Output(updates=positions[content[kind.replace("_mutation", "_name")]])
+        return Output(
+            updates=positions[kind.startswith("user"), content[kind.replace("_mutation", "_name")]]
+        )
     return Output(next(names, None) if kind == "user_output" else None)
 
 

@@ -19,7 +19,13 @@ from ttweave.frontends.torch.program import (
     Size,
     place,
 )  # fmt: skip
-from ttweave.frontends.torch.signatures import Tree, output_names, tree_of, with_paths
+from ttweave.frontends.torch.signatures import (
+    Tree,
+    output_names,
+    tree_of,
+    update_targets,
+    with_paths,
+)
 
 _expression_text = lru_cache(4096)(str)
 
@@ -101,12 +107,12 @@ def read_exported(exported: Any) -> Program:
             inputs.append(Input(spec.target, Kind.WEIGHT, held[spec.target]))
         else:
             inputs.append(_user_input(spec.arg, value))
+    positions = update_targets(inputs)
     parameters = exported.module_call_graph[0].signature.forward_arg_names
     inputs = with_paths(inputs, _tree(exported.call_spec.in_spec), parameters or ())
     names = iter(output_names(_tree(exported.call_spec.out_spec)))
-    positions = {given.name: position for position, given in enumerate(inputs)}
     outputs = [
-        Output(updates=positions[spec.target]) if spec.kind.name.endswith("MUTATION")
+        Output(updates=positions[spec.kind.name.startswith("USER"), spec.target]) if spec.kind.name.endswith("MUTATION")
         else Output(next(names, None) if spec.kind.name == "USER_OUTPUT" else None)
         for spec in signature.output_specs
     ]  # fmt: skip

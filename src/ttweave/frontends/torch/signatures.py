@@ -41,16 +41,26 @@ def output_names(tree: Tree | None) -> list[str | None]:
     ]
 
 
+def update_targets(inputs: list[Input]) -> dict[tuple[bool, str], int]:
+    """Each input's position, by whether it is the user's and by its name."""
+    return {(given.kind is Kind.TENSOR, given.name): i for i, given in enumerate(inputs)}
+
+
 def with_paths(inputs: list[Input], tree: Tree | None, parameters: Sequence[str]) -> list[Input]:
-    """Adds to the user's inputs the names that guards have for them. `tree` is (args, kwargs)."""
+    """Adds to the user's inputs the names that guards have for them, and keeps weights from
+    taking their names. `tree` is that of (args, kwargs)."""
     paths: list[str] = []
     for _, group in tree.children if tree else ():
         for key, child in group.children if group else ():
             name = parameters[key] if isinstance(key, int) and key < len(parameters) else key
             paths += [f"L[{name!r}]{path}" for _, path in _leaves(child)]
-    remaining = iter(paths)
-    return [
-        given if given.kind is Kind.WEIGHT or not given.name
-        else given._replace(path=next(remaining, ""))
-        for given in inputs
-    ]  # fmt: skip
+    remaining, taken = iter(paths), {given.name for given in inputs if given.kind is Kind.TENSOR}
+    named = []
+    for given in inputs:
+        if given.kind is Kind.WEIGHT:
+            named.append(
+                given._replace(name=f"self.{given.name}") if given.name in taken else given
+            )
+        else:
+            named.append(given._replace(path=next(remaining, "")) if given.name else given)
+    return named
