@@ -35,6 +35,30 @@ CLASSIFIER = module(
     self.add_constant("const_00", shape=(1,), dtype=torch.float32)
     """,
 )
+LAYERED = """
+from forge import ForgeModule, Parameter
+from forge.op import Multiply as Times
+class Submodel(ForgeModule):
+    def __init__(self, name):
+        super().__init__(name)
+        self.add_parameter("scale", Parameter(*(3,), requires_grad=True), prepend_name=True)
+    def forward(self, x):
+        return Times("", forge.op.Add("", x, 1), self.get_parameter("scale"))
+class Net(ForgeModule):
+    def __init__(self, name):
+        super().__init__(name)
+        self.num_layers = 3
+        self.layers = []
+        for i in range(self.num_layers):
+            self.layers.append(Submodel(f"layer_{i}"))
+    def forward(self, x):
+        x = self.layers[0](x)
+        for i in range(1, 3):
+            x = self.layers[i](x)
+        return x
+    def process_framework_parameters(self, model):
+        flattened_to_hierarchical_map = {'blocks.1.gain' : ('layer_1', 'scale'),}
+"""
 
 
 def compile_body(body, init="pass", inputs=None):
@@ -68,33 +92,9 @@ def test_without_weights_parameters_follow_the_inputs_in_order():
 
 
 def test_layers_are_unrolled_and_take_the_original_names(tmp_path):
-    source = """
-from forge import ForgeModule, Parameter
-from forge.op import Multiply as Times
-class Submodel(ForgeModule):
-    def __init__(self, name):
-        super().__init__(name)
-        self.add_parameter("scale", Parameter(*(3,), requires_grad=True), prepend_name=True)
-    def forward(self, x):
-        return Times("", forge.op.Add("", x, 1), self.get_parameter("scale"))
-class Net(ForgeModule):
-    def __init__(self, name):
-        super().__init__(name)
-        self.num_layers = 3
-        self.layers = []
-        for i in range(self.num_layers):
-            self.layers.append(Submodel(f"layer_{i}"))
-    def forward(self, x):
-        x = self.layers[0](x)
-        for i in range(1, 3):
-            x = self.layers[i](x)
-        return x
-    def process_framework_parameters(self, model):
-        flattened_to_hierarchical_map = {'blocks.1.gain' : ('layer_1', 'scale'),}
-"""
     scales = {"layer_0.scale": X[0], "blocks.1.gain": X[1], "layer_2.scale": X[0] + 7}
     np.savez(tmp_path / "w.npz", **scales)
-    exe = ttweave.compile(source, X, frontend="forge", weights=tmp_path / "w.npz")
+    exe = ttweave.compile(LAYERED, X, frontend="forge", weights=tmp_path / "w.npz")
     np.testing.assert_array_equal(exe.run(X)[0], (((X + 1) * X[0] + 1) * X[1] + 1) * (X[0] + 7))
 
 

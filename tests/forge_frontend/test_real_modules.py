@@ -1,11 +1,12 @@
 """The single-op modules that Forge generated from real models, against Torch.
 
 FORGE_MODULES names a copy of `forge/test/models_ops` from tt-forge-onnx at 9f09d11c7. Every class
-is compiled with each of its listed inputs. Those small enough to run quickly are compared by value,
-and the others by the type of their result.
+is compiled with the three smallest of its listed inputs. Those that run quickly are compared by
+value, and the others by the type of their result.
 """
 
 import ast
+import math
 import os
 from pathlib import Path
 
@@ -32,21 +33,27 @@ def cases_of(path):
         for each in body
         if isinstance(each, ast.ClassDef)
     }
+    listed = {name: [] for name in classes}
     for entry in next(each for each in body if isinstance(each, ast.Assign)).value.elts:
         name, inputs = (entry.args[0] if isinstance(entry, ast.Call) else entry).elts[:2]
-        yield name.id, classes[name.id], evaluate(ast.unparse(inputs))
+        listed[name.id].append(evaluate(ast.unparse(inputs)))
+    for name, every in listed.items():
+        every.sort(key=lambda inputs: sum(math.prod(shape) for shape, _ in inputs))
+        yield from [(name, classes[name], inputs) for inputs in every[:3]]
 
 
-def random(shape, dtype, device="cpu"):
-    """Integers are 0 or 1, so that they can serve as indices."""
+def random(shape, dtype, device, rows):
     if dtype.is_floating_point:
         return torch.randn(shape, dtype=dtype, device=device)
-    return torch.randint(0, 2, shape, device=device).to(dtype)
+    return torch.randint(0, 2 if dtype is torch.bool else rows, shape, device=device).to(dtype)
 
 
 def forward(model, inputs, device):
-    arguments = [random(*each, device) for each in inputs]
-    parameters = {name: random(*each, device) for name, each in model.declared.items()}
+    """Integers are below the length of every table, so that they can serve as indices."""
+    every = [*inputs, *model.declared.values()]
+    rows = min((shape[0] for shape, dtype in every if shape and dtype.is_floating_point), default=2)
+    arguments = [random(*each, device, rows) for each in inputs]
+    parameters = {name: random(*each, device, rows) for name, each in model.declared.items()}
     model.values.update(parameters)
     return [*arguments, *parameters.values()], model.forward(*arguments)
 

@@ -1,11 +1,13 @@
 """Real files: the public corpus, and tt-mlir's model tests if TT_MLIR names a checkout of it."""
 
+import gc
 import math
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import ttweave
 from ttweave.canonical_ir import ops
@@ -43,8 +45,17 @@ def random_argument(port, is_used, rng):
     if size == max(shape, default=1):
         return rng.uniform(0.5, 1, shape).astype(dtype)
     fan_in = min(shape) if len(shape) == 2 else size // shape[0] if shape[-1] <= 8 else 1
-    block = rng.standard_normal(min(size, 1_000_003), np.float32) / math.sqrt(fan_in)
-    return np.resize(block.astype(dtype), shape)
+    # The rows of a vocabulary overlap in memory, which saves gigabytes.
+    row = size // shape[0]
+    step = 7 if size > 1 << 24 else row
+    block = rng.standard_normal(row + step * shape[0], np.float32) / np.float32(math.sqrt(fan_in))
+    return sliding_window_view(block.astype(dtype), row)[::step][: shape[0]].reshape(shape)
+
+
+def run_and_free(exe, arrays):
+    results = exe.load().run(*arrays)
+    gc.collect()
+    return results
 
 
 @pytest.mark.parametrize(("path", "frontend"), FILES)
@@ -59,7 +70,7 @@ def test_optimising_keeps_the_values(path, frontend):
     plain, optimised = (ttweave.compile(path, frontend=frontend, opt_level=n) for n in (0, 2))
     rng, used = np.random.default_rng(0), set(plain.graph.nodes())
     arrays = [random_argument(each, each in used, rng) for each in plain.graph.arguments]
-    expected, got = plain.load().run(*arrays), optimised.load().run(*arrays)
+    expected, got = run_and_free(plain, arrays), run_and_free(optimised, arrays)
     for output, a, b in zip(plain.graph.outputs, expected, got, strict=True):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         if output.dtype.is_float:

@@ -9,8 +9,8 @@ MAX_OPERATIONS = 1_000_000
 MAX_RANK = 16
 MAX_AXIS = (1 << 31) - 1
 MAX_ELEMENTS = 1 << 40
-MAX_WINDOW = 1 << 14
-"""Elements in a pooling window, whose decomposition may take an op for each."""
+MAX_WINDOW = 1 << 12
+"""The length of a window, whose decomposition may take an op for each element."""
 MAX_TABLE = 1 << 24
 """Elements in a table that is computed while reading, such as an `arange`."""
 

@@ -75,7 +75,7 @@ def read_weights(path: Path) -> Weights:
             if start[8:] == b"{" and not start.startswith(b"PK\3\4"):
                 return Weights(path, _safetensors(path, content))
             if start.startswith(b"PK"):
-                return _zipped(path, zipfile.ZipFile(file), content)
+                return _zipped(path, zipfile.ZipFile(path), content)
     except _DAMAGE as error:
         raise CompileError(f"{path} is damaged or cut short: {error}") from None
     if start.startswith(b"\x80"):
@@ -110,7 +110,7 @@ def _zipped(path: Path, archive: zipfile.ZipFile, content: mmap.mmap) -> Weights
         return Weights(path, loaders, is_state_dict=is_state_dict)
 
     def load(member: str) -> Array:
-        with zipfile.ZipFile(path) as reopened, reopened.open(member) as file:
+        with archive.open(member) as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
         if array.dtype == np.dtype("V2"):  # how NumPy saves bfloat16
             return array.view(BF16.numpy)

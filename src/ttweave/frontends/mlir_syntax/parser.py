@@ -14,7 +14,7 @@ from ttweave.frontends.mlir_syntax.tree import Block, Function, Module, Operatio
 
 _ID = r"%[\w.$-]++"
 _VALUE = re.compile(rf"{_ID}(?:#[0-9]++)?")
-_RESULT = re.compile(rf"{_ID}(?::[0-9]{{1,4}}+)?")
+_RESULT = re.compile(rf"{_ID}(?::[0-9]{{1,3}}+)?")
 _OP_NAME = re.compile(rf"{NAME}|{STRING}")
 _ALIAS = re.compile(r"[#!][\w.$-]++(?=\s*=)")
 _LABEL = re.compile(r"\^[\w.$-]+")

@@ -12,8 +12,10 @@ from ttweave.canonical_ir.graph import number
 from ttweave.canonical_ir.op import OPS, Dense
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import CompileError, Location
+from ttweave.frontends.limits import MAX_WINDOW
 from ttweave.frontends.mlir_syntax.literals import STRING, unquoted
 from ttweave.frontends.ttir.converter import Converter
+from ttweave.frontends.ttir.ops.neural import check_scores
 
 _OUR_LOCATION = re.compile(rf"({STRING})\(({STRING})\)")
 
@@ -83,9 +85,11 @@ def _is_whole(op: object, operands: Sequence[Value], attrs: Mapping[str, Any]) -
         wide = {axis for axis, size in enumerate(operands[0].shape) if size > 1}
         return bool(attrs["keep_dim"]) and wide.issuperset(attrs["dim_arg"])
     if op is ops.ATTENTION:
+        check_scores(*operands[:2])
         return len(operands) <= 4
-    if op is ops.CONV2D:
-        return bool(attrs["groups"] > 0)
+    if op in (ops.CONV2D, ops.MAX_POOL2D):
+        sizes = [*attrs["padding"], *attrs["stride"], *attrs["dilation"], *attrs.get("kernel", ())]
+        return bool(attrs.get("groups", 1) > 0 and max(sizes, default=0) <= MAX_WINDOW)
     if op is ops.GELU:
         return attrs["approximate"] in ("none", "tanh")
     return op is not ops.LINEAR or len(operands) == 3

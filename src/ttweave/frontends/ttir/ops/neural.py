@@ -142,6 +142,12 @@ def group_norm(
     return tt.moveaxis(norms.group_norm(x, num_groups, weight, bias, epsilon), 1, channel_dim)
 
 
+def check_scores(q: Value, k: Value) -> None:
+    """Attention may need a mask for every pair of tokens."""
+    within(max(q.shape[-2:-1] + k.shape[-2:-1], default=0), MAX_TABLE, "the count of tokens")
+    check_shape(q.shape[:-1] + k.shape[-2:-1])
+
+
 def _attend(
     q: Value,
     k: Value,
@@ -158,6 +164,7 @@ def _attend(
     fits = k.shape[:3] == v.shape[:3] and q.shape[0] == k.shape[0] and not q.shape[1] % k.shape[1]
     require(fits, "query, key and value do not match", q.type, k.type, v.type)
     require(not (causal and mask), "causal attention takes no mask", mask)
+    check_scores(q, k)
     q, k, v = alike(as_float(q), k, v)
     mask = mask if not mask or mask.dtype.is_bool else tt.cast(mask, q.dtype)
     return tt.attention(q, k, v, mask, scale=scale, causal=causal)
@@ -185,8 +192,8 @@ def attention(
     if (window := sliding_window_size) is None:
         return _attend(q, k, v, mask, sink, scale, causal=is_causal)
     require(not mask and window > 0, "a sliding window needs a size and no mask", window, mask)
+    check_scores(q, k)
     back = _positions(q, 0, 2) - _positions(k, 1, 2)
-    check_shape(back.shape)
     visible = (back >= 0) & (back < window) if is_causal else tt.abs(back) <= window // 2
     return _attend(q, k, v, visible, sink, scale)
 

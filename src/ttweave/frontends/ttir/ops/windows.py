@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -171,8 +170,10 @@ class _Windows:
             first, end = (-low, self.sizes[axis] + high) if count_padding else (0, self.sizes[axis])
             starts, gap = np.array(self.starts[axis]), self.dilation[axis]
             before = [np.clip(-((starts - at) // gap), 0, self.kernel[axis]) for at in (first, end)]
-            counts.append(tt.unsqueeze(x.graph.constant(before[1] - before[0], x.dtype), 1 - axis))
-        return reduce(Value.__mul__, map(tt.unbroadcast, counts))
+            counts.append(
+                x.graph.constant(np.expand_dims(before[1] - before[0], 1 - axis), x.dtype)
+            )
+        return tt.unbroadcast(counts[0]) * tt.unbroadcast(counts[1])
 
 
 @converts("max_pool2d", kernel_size="kernel")
@@ -195,9 +196,9 @@ def avg_pool2d(
     order = _order(channel_last, 0, 3, 1, 2)
 
     def pool(x: Value) -> Value:
-        windows = _Windows(x, kernel, stride, padding, dilation, ceil_mode)
-        if windows.kernel == windows.sizes and not any(padding) and max(dilation) == 1:
+        if x.shape[2:] in (kernel, kernel * 2) and set(padding) == {0} and set(dilation) == {1}:
             return tt.mean(x, (2, 3), keep=True)
+        windows = _Windows(x, kernel, stride, padding, dilation, ceil_mode)
         wide = tt.widened(x)
         total = windows.pool(pooling.sum_pool, wide)
         return tt.cast(total / windows.divisors(wide, count_include_pad), x.dtype)
