@@ -76,7 +76,6 @@ ENCODINGS = {
     ops.TO_DEVICE: _encoding("ToDeviceOp", "in"),
     ops.FROM_DEVICE: _encoding("FromDeviceOp", "in"),
     ops.TO_LAYOUT: _encoding("ToLayoutOp", "in"),
-    ops.TO_MEMORY: _encoding("ToMemoryConfigOp", "in0"),
     ops.TYPECAST: _encoding("TypecastOp", "in"),
     ops.BITCAST: _encoding("BitcastConvertOp", "in"),
     ops.RESHAPE: _encoding("ReshapeOp", "in"),

@@ -39,7 +39,7 @@ union OpType: BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp=18 RotaryEmbedd
   MatmulOp=62 CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
   PrepareConv2dWeightsOp=84 ReductionArgMaxOp=89 ReductionOp=90 RepeatOp=94 RMSNormOp=96
   ReshapeOp=97 ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp=107
-  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111 ToMemoryConfigOp=112
+  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111
   TypecastOp=114
 enum BufferType u16: DRAM L1 SystemMemory
 enum StorageType u16: Host Device
@@ -83,7 +83,6 @@ table ConstantOp: device:DeviceRef input:[u8] input_dtype:DataType dtype:DataTyp
 table ToDeviceOp: in:TensorRef device:DeviceRef memcfg:MemoryConfig out:TensorRef
 table FromDeviceOp: in:TensorRef out:TensorRef
 table ToLayoutOp: in:TensorRef layout:TensorLayout _ memcfg:MemoryConfig out:TensorRef
-table ToMemoryConfigOp: in0:TensorRef memcfg:MemoryConfig out:TensorRef
 table TypecastOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
 table BitcastConvertOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
 table ReshapeOp: in:TensorRef out:TensorRef shape:[i32] memory_config:MemoryConfig

@@ -133,7 +133,12 @@ class _Writer:
 def write_buffer(schema: Schema, root: str, identifier: bytes, content: dict[str, Any]) -> bytes:
     """A size-prefixed buffer with a file identifier."""
     writer = _Writer(schema)
-    position = writer.table(root, content)
+    try:
+        position = writer.table(root, content)
+    except struct.error:
+        raise CompileError(
+            "a tensor has an axis of 2^31 elements or more, which the binary cannot describe"
+        ) from None
     padding = -(writer.size + 12) % 8
     size = writer.size + padding + 8
     if size > _MAX_BYTES:

@@ -168,7 +168,6 @@ CONSTANT = DeviceOp("constant", takes_device=True)
 TO_DEVICE = DeviceOp("to_device", [Demand(tiled=None, on_host=True)], takes_device=True)
 FROM_DEVICE = DeviceOp("from_device", [_ANY_LAYOUT])
 TO_LAYOUT = DeviceOp("to_layout", [_ANYWHERE])
-TO_MEMORY = DeviceOp("to_memory_config", [_ANY_LAYOUT])
 TYPECAST = DeviceOp("typecast", [_ANY_LAYOUT])
 BITCAST = DeviceOp("bitcast_convert", [_NUMBERS])
 

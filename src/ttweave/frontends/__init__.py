@@ -52,7 +52,7 @@ FRONTENDS = {
             "StableHLO text or bytecode, or a saved jax.export",
             "ttweave.frontends.stablehlo",
             (".mlirbc", ".stablehlo"),
-            rb"^ML\xefR|\b(stablehlo|chlo|vhlo)\.\w",
+            rb"ML\xefR|\b(stablehlo|chlo|vhlo)\.\w",
             ("jax", "jaxlib"),
         ),
         Frontend(

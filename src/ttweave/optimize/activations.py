@@ -44,6 +44,10 @@ def _inside(gate: Value) -> Value:
     return gate
 
 
+def _is_scaling(node: Value) -> bool:
+    return node.op in (ops.MULTIPLY, ops.DIV) and bool(splat(node.operands[1]))
+
+
 def _gated(x: Value, gate: Value) -> tuple[float, Callable[[], Value]] | None:
     """(c, f) such that x * gate = c * f()."""
     function = _inside(gate)
@@ -64,7 +68,7 @@ def _gated(x: Value, gate: Value) -> tuple[float, Callable[[], Value]] | None:
     return (2 * gain, lambda: tt.gelu(x)) if fits else None
 
 
-@RULES.on(ops.MULTIPLY)
+@RULES.on(ops.MULTIPLY, ops.DIV)
 def self_gated(node: Value) -> Value | None:
     """x * sigmoid(x) = silu(x); x * (1 + erf(x / sqrt 2)) / 2 = gelu(x), and its erfc and tanh
     forms; x * relu6(x + 3) / 6 = x * hardsigmoid(x)"""
@@ -80,8 +84,11 @@ def self_gated(node: Value) -> Value | None:
                 if not private(node, x, *rest):
                     return None
                 constant *= found[0]
+                whole = close(constant, 1, node.dtype)
+                if not whole and alone(node) and all(map(_is_scaling, node.users)):
+                    return None  # the rest of the constant is still to come
                 product = reduce(operator.mul, rest, found[1]())
-                return product if close(constant, 1, node.dtype) else product * constant
+                return product if whole else product * constant
     return None
 
 

@@ -10,11 +10,11 @@ from ttweave.canonical_ir import Value, known, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import DType, Shape
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, narrowed, scaled
+from ttweave.optimize.matching import alone, narrowed, private, scaled
 
 RULES = Rules()
 
-_HIDES = -1e4  # a score this low weighs nothing beside any ordinary one
+_HIDES = -9.9e3  # a score this low weighs nothing beside any ordinary one
 _SWALLOWS = -1e30  # and adding an ordinary score to one this low leaves it unchanged
 
 
@@ -32,11 +32,11 @@ def _is_view(value: Value) -> bool:
     return source is not None and source.dtype.is_float and source.rank > 1
 
 
-def _steps(scores: Value) -> tuple[Value, list[tuple[Value, Value]]] | None:
+def _steps(scores: Value, readers: int = 1) -> tuple[Value, list[tuple[Value, Value]]] | None:
     """The product behind the scores, and each (op, its score operand) from there on."""
     steps: list[tuple[Value, Value]] = []
     while scores.op is not ops.MATMUL:
-        if not alone(scores) or len(steps) > 12:
+        if len(scores.users) != (1 if steps else readers) or len(steps) > 12:
             return None
         if _is_view(scores) or scaled(scores)[1] is not scores:
             source = scores.operands[0]
@@ -52,7 +52,7 @@ def _steps(scores: Value) -> tuple[Value, list[tuple[Value, Value]]] | None:
             return None
         steps.append((scores, source))
         scores = source
-    return (scores, steps[::-1]) if alone(scores) else None
+    return (scores, steps[::-1]) if len(scores.users) == (1 if steps else readers) else None
 
 
 def _as_scores(value: Value, shape: Shape, target: Shape) -> Value:
@@ -82,16 +82,52 @@ def _hidden(
     return tt.where(keep, mask, low) if source is first else tt.where(keep, low, mask)
 
 
+def _guarded(weights: Value) -> tuple[Value, int] | None:
+    """(softmax, how many nodes read its scores), if `weights` is that softmax with zeros on the
+    rows that see nothing. Torch finds those rows by their NaN, or by their scores."""
+    if weights.op is not ops.WHERE:
+        return None
+    test, first, second = weights.operands
+    softmax, zero = (first, second) if first.op is ops.SOFTMAX else (second, first)
+    if (
+        softmax.op is not ops.SOFTMAX
+        or splat(zero) != 0
+        or not private(weights, softmax.operands[0])
+    ):
+        return None
+    if softmax is second and test.op is ops.NE and test.operands == [softmax, softmax]:
+        return softmax, 1
+    reduction, comparison = (ops.ALL, ops.EQ) if softmax is second else (ops.ANY, ops.NE)
+    if test.op is not reduction or test.attrs["dim_arg"] != (softmax.rank - 1,):
+        return None
+    (compared,) = test.operands
+    fits = compared.op is comparison and compared.operands[0] is softmax.operands[0]
+    return (softmax, 2) if fits and splat(compared.operands[1]) == -math.inf else None
+
+
+def _hides_no_row(mask: Value) -> bool:
+    if (array := _known(mask)) is not None:
+        return bool((array > -math.inf).any(-1).all())
+    numbers = [splat(branch) for branch in mask.operands[1:]] if mask.op is ops.WHERE else [None]
+    return all(number is not None and number > -math.inf for number in numbers)
+
+
 @RULES.on(ops.MATMUL)
 def attention(node: Value) -> Value | None:
     """softmax(q @ k' * scale + mask) @ v, where nothing else reads the scores or the weights"""
     weights, v = node.operands
-    views = [weights]
-    while _is_view(weights) and alone(weights):
-        views.append(weights := weights.operands[0])
+    views, guarded, score_readers = [weights], False, 1
+    while alone(weights):
+        if _is_view(weights):
+            views.append(weights := weights.operands[0])
+        elif not guarded and (guard := _guarded(weights)):
+            guarded, (weights, score_readers) = True, guard
+            break
+        else:
+            break
     if weights.op is not ops.SOFTMAX or weights.attrs["dimension"] != weights.rank - 1:
         return None
-    if not alone(weights) or not (found := _steps(weights.operands[0])):
+    if not (guarded or alone(weights)) or not (found := _steps(weights.operands[0], score_readers)):
         return None
     product, steps = found
     q, k = (narrowed(operand, node.dtype) for operand in product.operands)
@@ -120,7 +156,55 @@ def attention(node: Value) -> Value | None:
             scale, mask = scale * factor, mask and mask * factor
     q, k, v = (tt.reshape(x, (*batch, *x.shape[-2:])) for x in (q, k, v))
     fused = tt.attention(q, tt.transpose(k), v, mask, scale=scale) if scale > 0 else None
+    if fused and guarded and mask and not _hides_no_row(mask):
+        fused = tt.where(tt.any(mask > -math.inf, -1, keep=True), fused, 0)
     return fused and tt.reshape(fused, node.shape)
+
+
+@RULES.on(ops.SOFTMAX)
+def rows_rearranged_last(node: Value) -> Value | None:
+    """softmax(permute(x)) = permute(softmax(x)), if the permute keeps the softmax's last axis."""
+    (x,), last = node.operands, node.rank - 1
+    if x.op is not ops.PERMUTE or not alone(x) or node.attrs["dimension"] != last:
+        return None
+    order = x.attrs["permutation"]
+    return tt.permute(tt.softmax(x.operands[0]), order) if order[-1] == last else None
+
+
+def _permuted_softmax(x: Value) -> Value | None:
+    """The permute, if x is an unshared softmax behind one, and behind reshapes or casts."""
+    permute = None
+    while alone(x) and (_is_view(x) or (x.op is ops.PERMUTE and not permute)):
+        permute, x = x if x.op is ops.PERMUTE else permute, x.operands[0]
+    return permute if x.op is ops.SOFTMAX and x.attrs["dimension"] == x.rank - 1 else None
+
+
+@RULES.on(ops.MATMUL)
+def weights_as_computed(node: Value) -> Value | None:
+    """An einsum may hand a product the softmax transposed, or with its rows in another order.
+    v' @ p' = (p @ v)', and reordering the rows of p reorders those of the result."""
+    a, b = node.operands
+    if a.rank != b.rank:
+        return None
+    if (permute := _permuted_softmax(b)) and permute.attrs["permutation"][-1] != permute.rank - 1:
+        return tt.transpose(tt.matmul(tt.transpose(b), tt.transpose(a)))
+    if (
+        not (permute := _permuted_softmax(a))
+        or a.op is not ops.RESHAPE
+        or a.operands[0] is not permute
+    ):
+        return None
+    (rows,), order, batch = permute.operands, permute.attrs["permutation"], a.shape[:-2]
+    fixed = order[: len(batch)] == tuple(range(len(batch))) and order[-1] == rows.rank - 1
+    if (
+        not fixed
+        or rows.shape[: len(batch)] != batch
+        or rows.shape[-1] != a.shape[-1]
+        or batch != node.shape[:-2]
+    ):
+        return None
+    product = tt.reshape(tt.matmul(tt.reshape(rows, a.shape), b), (*rows.shape[:-1], -1))
+    return tt.reshape(tt.permute(product, order), node.shape)
 
 
 def _unscaled(x: Value) -> tuple[float, Value]:

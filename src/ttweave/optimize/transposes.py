@@ -90,15 +90,9 @@ def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
     return groups
 
 
-@RULES.on(ops.PERMUTE)
-def across_reshape(node: Value) -> Value | None:
-    """permute(reshape(permute(x))) = permute(reshape(x)), if the reshape only merges axes that
-    are neighbours in x too."""
-    (view,) = node.operands
-    if view.op is not ops.RESHAPE or (first := view.operands[0]).op is not ops.PERMUTE:
-        return None
-    if not alone(view):
-        return None
+def _permute_last(view: Value) -> Value | None:
+    """reshape(permute(x)) as permute(reshape(x)), if it only merges neighbouring axes of x."""
+    (first,) = view.operands
     (x,), order = first.operands, first.attrs["permutation"]
     wide = [axis for axis in range(x.rank) if x.shape[axis] > 1]
     placed = []
@@ -111,4 +105,36 @@ def across_reshape(node: Value) -> Value | None:
     for unit in (axis for axis in range(view.rank) if view.shape[axis] == 1):
         axes.insert(unit, unit)
     unpermuted = tt.reshape(x, [view.shape[axis] for axis in axes])
-    return tt.permute(tt.permute(unpermuted, tt.inverse(axes)), node.attrs["permutation"])
+    return tt.permute(unpermuted, tt.inverse(axes))
+
+
+@RULES.on(ops.RESHAPE)
+def past_unit_axes(node: Value) -> Value | None:
+    """A permute passes a reshape that only adds or drops axes of size 1."""
+    (x,) = node.operands
+    if x.op is not ops.PERMUTE or not alone(x) or node.static:
+        return None
+    before, after = ([size for size in value.shape if size > 1] for value in (x, node))
+    return _permute_last(node) if before == after else None
+
+
+@RULES.on(ops.PERMUTE)
+def across_reshape(node: Value) -> Value | None:
+    """Two permutes with a reshape between them are one, on whichever side it can go."""
+    (view,), order = node.operands, node.attrs["permutation"]
+    if (
+        view.op is not ops.RESHAPE
+        or (first := view.operands[0]).op is not ops.PERMUTE
+        or not alone(view)
+    ):
+        return None
+    if moved := _permute_last(view):
+        return tt.permute(moved, order)
+    groups = _groups(first.shape, view.shape)
+    if any(len(split) > 1 for _, split in groups):
+        return None
+    parts = {split[0]: merged for merged, split in groups}
+    units = [axis for axis in range(first.rank) if first.shape[axis] == 1]
+    return tt.reshape(
+        tt.permute(first, units + [a for axis in order for a in parts.get(axis, ())]), node.shape
+    )

@@ -208,7 +208,6 @@ CALLS: dict[DeviceOp, Callable[[Call], str]] = {
     ops.TO_DEVICE: lambda c: c(*c.inputs, "device"),
     ops.FROM_DEVICE: _plain,
     ops.TO_LAYOUT: lambda c: c(*c.inputs, c.layout),
-    ops.TO_MEMORY: _plain,
     ops.TYPECAST: lambda c: c(*c.inputs, c.dtype),
     ops.BITCAST: lambda c: c(*c.inputs, c.dtype),
     ops.RESHAPE: lambda c: c(*c.inputs, c["shape"]),

@@ -118,7 +118,7 @@ KERNELS: dict[DeviceOp, Kernel] = {
     **{
         op: _by_name(op) for op in (ops.ADD_RMS_NORM, ops.ROTARY, ops.SPLIT_HEADS, ops.CONCAT_HEADS)
     },
-    **dict.fromkeys([ops.TO_DEVICE, ops.FROM_DEVICE, ops.TO_LAYOUT, ops.TO_MEMORY], _unchanged),
+    **dict.fromkeys([ops.TO_DEVICE, ops.FROM_DEVICE, ops.TO_LAYOUT], _unchanged),
     ops.CLAMP: lambda i, x: _apply(
         kernels.CLAMP, i, x, **{end: i.attrs[end][1]["value"] for end in ("min", "max")}
     ),

@@ -88,8 +88,6 @@ def conv2d(e: Emitter, node: Value) -> None:
     top, left, bottom, right = node.attrs["padding"]
     config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
     config["act_block_h_override"] = CONV_BLOCK_ROWS
-    if e.block_weights and weight.static and storage == BFLOAT16:
-        config["weights_dtype"] = BFLOAT8
     if user := _activation(e, node):
         config["activation"] = fused_activation(user.op.name)
     attrs |= node.attrs | {

@@ -1,0 +1,292 @@
+"""The flatbuffer, the weights beside it, and system descriptors."""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import networks
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import save_file
+from support import sample
+
+import ttweave
+from ttweave import CompileError
+from ttweave.binary import weights
+from ttweave.binary.modules import decode_module, encode_module
+from ttweave.binary.reader import read_buffer
+from ttweave.binary.schema import parse_schema
+from ttweave.binary.system import built_in_system, read_system
+from ttweave.binary.ttnn_schema import SCHEMA
+from ttweave.binary.writer import write_buffer
+
+X, MATRIX = sample((4, 64), np.float32), sample((64, 64), np.float32, 1)
+SAVED = Path(__file__).with_name("saved")
+
+
+def dense(scale=1):
+    return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)) + 1, X)
+
+
+TOY = parse_schema(
+    "",
+    """
+enum Colour u16: Red Green=5 Blue
+union Either: Leaf other:Node=4
+struct Pair: a:u64 b:u64
+table Leaf: text:string flag:bool? colours:[Colour]
+table Node: small:i8=3 _ big:i64 pair:Pair either:Either leaves:[Leaf] numbers:[f64] raw:[u8]
+""",
+)
+LEAVES = st.fixed_dictionaries(
+    {},
+    optional={
+        "text": st.text(),
+        "flag": st.booleans(),
+        "colours": st.lists(st.sampled_from(["Red", "Green", "Blue"])).map(tuple),
+    },
+)
+NODES = st.fixed_dictionaries(
+    {"small": st.integers(-128, 127), "big": st.integers(-(2**63), 2**63 - 1)},
+    optional={
+        "pair": st.fixed_dictionaries({"a": st.integers(0, 2**64 - 1), "b": st.integers(0, 9)}),
+        "either": st.tuples(st.just("Leaf"), LEAVES)
+        | st.tuples(st.just("other"), st.deferred(lambda: NODES)),
+        "leaves": st.lists(LEAVES, max_size=3).map(tuple),
+        "numbers": st.lists(st.floats(allow_nan=False)).map(tuple),
+        "raw": st.binary(),
+    },
+)
+
+
+@given(NODES)
+def test_the_codec_round_trips(node):
+    assert (
+        read_buffer(TOY, "Node", b"TOYS", write_buffer(TOY, "Node", b"TOYS", node), "toy") == node
+    )
+
+
+def test_a_field_that_the_schema_lacks_is_named():
+    with pytest.raises(CompileError, match=r"no Leaf\.height"):
+        write_buffer(TOY, "Leaf", b"TOYS", {"height": 1})
+
+
+def test_the_same_input_gives_the_same_bytes(tmp_path):
+    files = [
+        [path.read_bytes() for path in dense().save(tmp_path / f"{name}.ttnn")] for name in "ab"
+    ]
+    assert files[0] == files[1]
+    assert files[0][0][8:12] == b"TTNN"
+
+
+def test_decoding_loses_nothing():
+    executable = ttweave.compile(
+        networks.resnet(jnp.bfloat16), sample((2, 3, 32, 32), jnp.bfloat16)
+    )
+    again = decode_module(encode_module(decode_module(executable.binary, "a")), "b")
+    assert ttweave.Executable(executable.graph, again, {}).ttnn.count(
+        "\n"
+    ) == executable.ttnn.count("\n")
+    assert ttweave.Executable(executable.graph, again, {}).python == executable.python
+
+
+def test_a_binary_of_format_1_still_runs():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    (result,) = ttweave.load(SAVED / "format1.ttnn").run(x)
+    np.testing.assert_array_equal(
+        result, np.maximum(x @ (np.arange(1200).reshape(3, 400) % 7 - 3) + 1, 0)
+    )
+
+
+def test_weights_of_another_binary_are_refused(tmp_path):
+    dense().save(tmp_path / "a.ttnn")
+    dense(2).save(tmp_path / "b.ttnn")
+    (tmp_path / "b.safetensors").replace(tmp_path / "a.safetensors")
+    with pytest.raises(CompileError, match="weights of another binary"):
+        ttweave.load(tmp_path / "a.ttnn")
+    with pytest.raises(CompileError, match=r"b\.safetensors is missing"):
+        ttweave.load(tmp_path / "b.ttnn")
+
+
+def test_the_users_own_safetensors_is_never_replaced(tmp_path):
+    save_file({"w": MATRIX}, tmp_path / "model.safetensors")
+    before = (tmp_path / "model.safetensors").read_bytes()
+    with pytest.raises(CompileError, match="not written by ttweave"):
+        dense().save(tmp_path / "model.ttnn")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        "model.safetensors": before
+    }
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_pair(failure, tmp_path, monkeypatch):
+    before = {path: path.read_bytes() for path in dense().save(tmp_path / "model.ttnn")}
+
+    def half_written(path, *_):
+        path.write_bytes(b"half")
+        raise failure
+
+    monkeypatch.setattr(weights, "write_weights", half_written)
+    with pytest.raises(CompileError if isinstance(failure, OSError) else KeyboardInterrupt):
+        dense(2).save(tmp_path / "model.ttnn")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_unknown_schema_is_refused_with_both_hashes():
+    binary = dense().binary.replace(SCHEMA.hash.encode(), b"ab" * 32)
+    with pytest.raises(CompileError, match=f"{'ab' * 32}.*{SCHEMA.hash}"):
+        decode_module(binary, "model.ttnn")
+
+
+def damaged(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.randint(1, 4)):
+        content[rng.randrange(len(content))] ^= rng.randrange(1, 256)
+    return bytes(content[: rng.randrange(len(content))] if rng.random() < 0.2 else content)
+
+
+def test_every_damaged_binary_is_refused():
+    binary, rng = dense().binary, random.Random(0)
+    for _ in range(int(os.environ.get("FUZZ_CASES", 1000))):
+        if (content := damaged(binary, rng)) != binary:
+            with pytest.raises(CompileError):
+                decode_module(content, "model.ttnn")
+
+
+def test_a_damaged_descriptor_is_refused_or_works(tmp_path):
+    saved = write_buffer(
+        SCHEMA, "SystemDescRoot", b"TTSY", {"system_desc": built_in_system("wormhole")}
+    )
+    rng, refused = random.Random(0), 0
+    text = dense().ttir
+    for _ in range(cases := int(os.environ.get("FUZZ_CASES", 200))):
+        (tmp_path / "card.ttsys").write_bytes(damaged(saved, rng))
+        try:
+            ttweave.compile(text, system_desc=tmp_path / "card.ttsys").load()
+        except CompileError:
+            refused += 1
+    assert 0 < refused < cases
+
+
+@pytest.mark.parametrize(("card", "arch"), [("p150", "blackhole"), ("n150", "wormhole")])
+def test_built_in_descriptors_are_those_of_real_cards(card, arch, shared):
+    assert read_system(shared / f"corpus/system_desc/{card}_system_desc.ttsys") == built_in_system(
+        arch
+    )
+
+
+def test_a_cards_descriptor_goes_into_the_binary(shared):
+    path = shared / "corpus/system_desc/n300_system_desc.ttsys"
+    executable = ttweave.compile(jnp.sin, X, system_desc=path)
+    assert decode_module(executable.binary, "").system == read_system(path)
+
+
+def assert_same_content(ours, theirs, where):
+    """What we wrote is what flatc reads. It leaves defaults in, and splits a union in two."""
+    if isinstance(ours, dict):
+        for name, value in ours.items():
+            if isinstance(value, tuple) and f"{name}_type" in theirs:
+                assert theirs[f"{name}_type"] == value[0], where
+                value = value[1]
+            assert_same_content(value, theirs[name], f"{where}.{name}")
+    elif isinstance(ours, tuple | bytes):
+        assert len(ours) == len(theirs), where
+        for mine, other in zip(ours, theirs, strict=True):
+            assert_same_content(mine, other, where)
+    elif isinstance(ours, float):
+        assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-6, nan_ok=True), where
+    else:
+        assert ours == theirs, where
+
+
+def assert_flatc_agrees(path, checkout):
+    include = Path(checkout, "include")
+    options = [
+        "--json",
+        "--strict-json",
+        "--defaults-json",
+        "--size-prefixed",
+        "--raw-binary",
+        "--no-warnings",
+    ]
+    schema = include / "ttmlir/Target/TTNN/binary.fbs"
+    subprocess.run(
+        ["flatc", *options, "-o", path.parent, "-I", include, schema, "--", path], check=True
+    )
+    text = path.with_suffix(".json").read_text()
+    text = (
+        text.replace(": nan", ": NaN")
+        .replace(": -nan", ": NaN")
+        .replace(": inf", ": Infinity")
+        .replace(": -inf", ": -Infinity")
+    )
+    ours = read_buffer(SCHEMA, "TTNNBinary", b"TTNN", path.read_bytes(), path)
+    assert_same_content(ours["programs"], json.loads(text)["programs"], path.name)
+
+
+@pytest.mark.skipif(
+    not (os.environ.get("TT_MLIR_HOME") and shutil.which("flatc")),
+    reason="needs flatc, and a tt-mlir checkout in TT_MLIR_HOME",
+)
+def test_flatc_reads_every_op_as_meant(tmp_path):
+    from core.test_known_faults import every_kind
+
+    from ttweave.device_ir.ops import DEVICE_OPS
+
+    def functions(x, i):
+        names = "abs ceil floor cos sin tan acos asin atan tanh asinh exp expm1 log log1p sqrt cbrt"
+        unary = [getattr(jnp, name) for name in [*names.split(), "sign", "reciprocal"]]
+        half = x.astype(jnp.bfloat16)
+        others = [
+            jax.scipy.special.erf(x),
+            jax.lax.erfc(half),
+            jax.nn.hard_sigmoid(x),
+            jax.nn.silu(half),
+            jax.lax.rsqrt(x),
+            i >> i.T,
+            jax.nn.gelu(x, False),
+            jax.nn.relu6(half),
+            jax.nn.softmax(half),
+            jax.nn.sigmoid(x),
+        ]
+        return (
+            [f(half) for f in unary],
+            others,
+            x**x,
+            jnp.atan2(x, x),
+            i // i.T,
+            i << i.T,
+            ~i | i.T,
+            i.cumsum(0),
+            half.min(0),
+            jnp.minimum(i, i.T),
+            (x > 0) ^ (x < 1),
+        )
+
+    tokens = np.zeros((2, 40), np.int32)
+    programs = [
+        (networks.encoder(jnp.bfloat16), tokens, tokens),
+        (networks.decoder(jnp.bfloat16), sample((1, 32, 128), jnp.bfloat16)),
+        (networks.resnet(jnp.bfloat16), sample((2, 3, 32, 32), jnp.bfloat16)),
+        (every_kind, X, X, np.zeros(3, np.int32)),
+        (functions, X, np.ones((3, 3), np.int32)),
+        (
+            lambda i, k: (i.sum(0), jax.lax.conv(k, k * 2, (1, 1), "SAME")),
+            tokens,
+            X.reshape(2, 2, 8, 8),
+        ),
+        (lambda x: x @ jnp.tanh(np.arange(128_000, dtype=np.float32).reshape(64, -1)), X),
+    ]
+    seen = set()
+    for function, *arrays in programs:
+        executable = ttweave.compile(function, *arrays)
+        seen |= {i.op.name for program in executable.module.programs for i in program.instructions}
+        assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], os.environ["TT_MLIR_HOME"])
+    assert sorted(set(DEVICE_OPS) - seen) == []

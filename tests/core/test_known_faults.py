@@ -1,0 +1,194 @@
+"""Kinds of graph that other compilers got wrong, over element types, tile edges and ranks."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import assert_like_jax, sample
+
+import ttweave
+
+F32, BF16, I32 = np.float32, jnp.bfloat16, np.int32
+DTYPES = [F32, BF16, np.float16, I32, np.uint32, np.int16, np.uint8, np.bool_]
+EDGES = [(1, 1), (31, 33), (32, 32), (33, 1), (2, 257)]
+RANKS = [(2, 3, 1, 2, 2, 3, 5)[7 - rank :] for rank in range(8)]
+EMPTY = [(0,), (3, 0), (0, 33)]
+
+
+def run(function, *arrays, device):
+    (result,) = ttweave.compile(function, *arrays).load(device).run(*arrays)
+    return result.tolist()
+
+
+def run_text(body, signature, *arrays, device):
+    text = f"func.func @main{signature} {{\n{body}\n}}"
+    (result,) = ttweave.compile(text, frontend="stablehlo").load(device).run(*arrays)
+    return result.tolist()
+
+
+@pytest.mark.parametrize(("terms", "total"), [([6400, 1600, 400], 8400), ([2**24, 1], 2**24 + 1)])
+def test_integer_sum(terms, total, device):
+    assert run(jnp.sum, np.array(terms, I32), device=device) == total
+
+
+def test_float_sum_over_an_inner_axis(device):
+    ones = np.ones((100, 100), F32)
+    assert run(lambda x: x.sum(-2, keepdims=True), ones, device=device) == [[100] * 100]
+
+
+def test_wide_constant(device):
+    body = """%low = stablehlo.constant dense<1> : tensor<3xi64>
+      %high = stablehlo.constant dense<9223372036854775807> : tensor<3xi64>
+      %0 = stablehlo.clamp %low, %x, %high : tensor<3xi64>
+      return %0 : tensor<3xi64>"""
+    signature = "(%x: tensor<3xi64>) -> tensor<3xi64>"
+    assert run_text(body, signature, np.zeros(3, np.int64), device=device) == [1, 1, 1]
+
+
+def test_booleans_through_bytes(device):
+    a, b = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
+    either = run(lambda a, b: (a.astype(np.uint8) | b.astype(np.uint8)) != 0, a, b, device=device)
+    assert either == [False, True, True, True]
+
+
+def test_argmax(device):
+    assert run(jnp.argmax, np.array([49406, 320, 1125, 49407], I32), device=device) == 3
+
+
+def test_integer_gather(device):
+    body = """%0 = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1>, dimension_numbers =
+        #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 0>
+      } : (tensor<1xi64>, tensor<1xi64>) -> tensor<i64>
+      return %0 : tensor<i64>"""
+    signature = "(%x: tensor<1xi64>, %i: tensor<1xi64>) -> tensor<i64>"
+    assert run_text(body, signature, np.array([1900]), np.array([0]), device=device) == 1900
+
+
+def test_float_gather(device):
+    table = 1000.25 + np.arange(8, dtype=F32).reshape(4, 2)
+    rows = run(lambda t, i: t[i], table, np.array([3, 0], I32), device=device)
+    assert rows == [[1006.25, 1007.25], [1000.25, 1001.25]]
+
+
+def test_scatter_with_its_window_first(device):
+    x, updates, columns = (
+        sample((3, 494), I32),
+        sample((3, 494), I32, 1),
+        493 - np.arange(494, dtype=I32),
+    )
+    scattered = run(lambda x, i, u: x.at[:, i].set(u), x, columns, updates, device=device)
+    assert scattered == updates[:, ::-1].tolist()
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, I32])
+def test_scatter_adds_repeats(dtype, device):
+    arrays = np.array([0, 0, 1], I32), np.array([1, 2, 3], dtype)
+    assert run(lambda i, u: jnp.zeros(2, dtype).at[i].add(u), *arrays, device=device) == [3, 3]
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_padding_stays_out_of_a_reduction(dtype, device):
+    assert run(lambda x: jnp.exp(x).sum(), np.zeros((1, 10), dtype), device=device) == 10
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_padding_stays_out_of_a_cache(dtype, device):
+    cache, rows = np.full((1, 1, 32, 4), 7, dtype), np.ones((1, 1, 28, 4), dtype)
+    fill = lambda cache, rows, at: lax.dynamic_update_slice(cache, rows, (0, 0, at, 0))  # noqa: E731
+    assert run(fill, cache, rows, I32(0), device=device) == [[[[1] * 4] * 28 + [[7] * 4] * 4]]
+
+
+def test_a_constant_cache_shows_each_runs_own_input(device):
+    def filled(x, at):
+        return jnp.tile(lax.dynamic_update_slice(jnp.zeros((4, 2)), x, (at, 0)), (1, 2))
+
+    model = ttweave.compile(filled, np.ones((1, 2), F32), I32(0)).load(device)
+    for row in (1, 2):
+        expected = np.zeros((4, 4), F32)
+        expected[row] = row
+        np.testing.assert_array_equal(model.run(np.full((1, 2), row, F32), I32(row))[0], expected)
+
+
+def test_returned_broadcast(device):
+    column = np.array([[1], [2]], F32)
+    assert run(lambda x: jnp.broadcast_to(x, (2, 4)), column, device=device) == [[1] * 4, [2] * 4]
+
+
+def max_pool(x, edges):
+    return lax.reduce_window(
+        x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), edges, edges, (0, 0)]
+    )
+
+
+def test_uneven_pool_padding(device):
+    image = np.arange(56 * 56, dtype=F32).reshape(1, 56, 56, 1)
+    pooled = np.squeeze(run(lambda x: max_pool(x, (0, 1)), image, device=device))
+    assert (pooled.shape, pooled[0, 0], pooled[-1, -1]) == ((28, 28), 114, 3135)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_a_pad_before_a_pool_counts(dtype, device):
+    def padded_pool(x):
+        return max_pool(jnp.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)], constant_values=5), (0, 0))
+
+    assert np.squeeze(run(padded_pool, np.ones((1, 4, 4, 1), dtype), device=device)).tolist() == [
+        [5, 5],
+        [5, 1],
+    ]
+
+
+def test_negative_pad(device):
+    assert run(lambda x: lax.pad(x, 0, [(-1, 1, 0)]), np.array([1, 2, 3], I32), device=device) == [
+        2,
+        3,
+        0,
+    ]
+
+
+def test_negative_step(device):
+    assert run(lambda x: x[9:0:-3], np.arange(10, dtype=I32), device=device) == [9, 6, 3]
+
+
+def test_scalar_on_the_left(device):
+    assert run(lambda x: 2 / x, np.array([1, 4, 8], F32), device=device) == [2, 0.5, 0.25]
+
+
+@pytest.mark.parametrize("dtype", [F32, I32])
+def test_remainder_takes_the_dividends_sign(dtype, device):
+    assert run(lax.rem, dtype(-7), dtype(3), device=device) == -1
+
+
+def every_kind(x, y, index):
+    """Sums, comparisons, picks, writes, pads, slices, pools and broadcasts of one tensor."""
+    number = x.astype(I32) if x.dtype == bool else x
+    # Floats are made whole and small, so that their sum does not depend on its order.
+    terms = jnp.sign(number) if jnp.issubdtype(x.dtype, jnp.floating) else number
+    results = [
+        jnp.where(x < y, x, y),
+        jnp.broadcast_to(x, (2, *x.shape)[-max(x.ndim, 1) - (x.ndim < 7) :]),
+        x.T,
+    ]
+    for axis in {0, x.ndim - 1} if x.ndim else ():
+        edges = [(1, 2, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+        results += [
+            terms.sum(axis),
+            jnp.concatenate([x, y], axis),
+            lax.pad(x, jnp.ones((), x.dtype), edges),
+        ]
+        results += [x[(slice(None),) * axis + (slice(None, None, -3),)]]
+    if x.size and x.ndim:
+        results += [
+            x.max(-1),
+            number.argmax(-1),
+            x[index % len(x)],
+            terms.at[index % len(x)].add(terms[0]),
+        ]
+        results += [lax.dynamic_update_slice_in_dim(x, y[..., :1], index[1], -1)]
+    return results
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [*EDGES, *RANKS, *EMPTY], ids=str)
+def test_every_kind(dtype, shape, device):
+    arrays = sample(shape, dtype), sample(shape, dtype, 1), np.array([0, 1, 1], I32)
+    assert_like_jax(every_kind, *arrays, device=device, tolerance=0)

@@ -1,0 +1,216 @@
+"""Each form that StableHLO comes in, through the API and the CLI, and what is refused."""
+
+import io
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from jax import export, lax
+from support import assert_agrees, sample, ttir_ops
+
+import ttweave
+from ttweave import CompileError
+from ttweave.cli import main
+
+X = sample((2, 3), np.float32)
+
+
+def function(x):
+    return lax.erfc(x) * 2
+
+
+def module(body, result="tensor<2x3xf32>", argument="tensor<2x3xf32>"):
+    return f"func.func @main(%x: {argument}) -> {result} {{\n{body}\nreturn %y : {result}\n}}\n"
+
+
+def bytecode():
+    buffer = io.BytesIO()
+    jax.jit(function).lower(X).compiler_ir().operation.write_bytecode(buffer)
+    return buffer.getvalue()
+
+
+def text():
+    return jax.jit(function).lower(X).as_text()
+
+
+def exported():
+    return export.export(jax.jit(function))(X)
+
+
+FILES = {
+    "text": lambda: text().encode(),
+    "text from Windows": lambda: ("\n\n" + text()).replace("\n", "\r\n").encode("utf-8-sig"),
+    "bytecode": bytecode,
+    "portable artifact": lambda: exported().mlir_module_serialized,
+    "saved export": lambda: bytes(exported().serialize()),
+}
+
+
+@pytest.mark.parametrize("form", FILES)
+def test_files(form, tmp_path):
+    (tmp_path / "MODEL.BIN").write_bytes(FILES[form]())
+    assert_agrees(ttweave.compile(tmp_path / "MODEL.BIN").run(X)[0], function(X))
+
+
+@pytest.mark.parametrize(
+    "model", [text, bytecode, exported, lambda: jax.jit(function).lower(X), lambda: function]
+)
+def test_objects(model):
+    assert_agrees(ttweave.compile(model(), X).run(X)[0], function(X))
+
+
+def test_chlo_stays_whole():
+    assert ttir_ops(ttweave.compile(text()))["erfc"] == 1
+
+
+def test_a_composite_is_inlined():
+    doubled = lax.composite(lambda x: x + x, "my.double")
+    assert_agrees(ttweave.compile(doubled, X).run(X)[0], X + X)
+
+
+def test_an_export_keeps_its_unused_arguments_and_picks_a_platform():
+    model = export.export(jax.jit(lambda a, b: -b), platforms=["tpu", "cpu"])(X, X)
+    assert_agrees(ttweave.compile(model).run(X * 2, X)[0], -X)
+
+
+def polymorphic():
+    def flatten(x):
+        return jnp.concatenate([x, x[1:] + jnp.arange(3)]).reshape(-1) / x.shape[0]
+
+    shape = export.symbolic_shape("batch, 3", constraints=["batch >= 2"])
+    return flatten, export.export(jax.jit(flatten))(jax.ShapeDtypeStruct(shape, np.float32))
+
+
+@pytest.mark.parametrize(
+    "options", [{"dim": {"batch": 2}}, {"dim": ["batch=2"]}, {"input": {"arg0": "2x3:f32"}}]
+)
+def test_a_polymorphic_export_is_refined(options):
+    flatten, model = polymorphic()
+    assert_agrees(ttweave.compile(model, **options).run(X)[0], flatten(X))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({}, "unknown dimensions batch.*--dim batch=SIZE"),
+        ({"dim": {"size": 2}}, "no dimension named size"),
+        ({"dim": {"batch": 1}}, "batch >= 2"),
+        ({"dim": {"batch": "two"}}, "whole number"),
+        ({"input": {"arg0": "2x4"}}, r"has shape \[2, 3\], not \[2, 4\]"),
+        ({"input": {"arg0": "2x3:i32"}}, "element type f32"),
+        ({"optlevel": 1}, "unknown option 'optlevel'"),
+    ],
+)
+def test_wrong_options_are_refused(options, reason):
+    with pytest.raises(CompileError, match=reason):
+        ttweave.compile(polymorphic()[1], **options)
+
+
+def test_marked_arguments_are_parameters():
+    body = """%y = stablehlo.custom_call @tt.mark_argument(%x) {mhlo.frontend_attributes =
+        {ttcore.argument_type = "parameter", ttir.name = "w"}}
+        : (tensor<2x3xf32>) -> tensor<2x3xf32>"""
+    (port,) = ttweave.compile(module(body)).load().inputs
+    assert (port.name, port.kind) == ("w", "parameter")
+
+
+UNSUPPORTED = """%a = stablehlo.custom_call @mine(%x) : (tensor<2x3xf32>) -> tensor<2x3xf32>
+%y = "other.op"(%a) : (tensor<2x3xf32>) -> tensor<2x3xf32>"""
+REFUSED = {
+    "empty": (lambda: b"", "is empty"),
+    "blank": (lambda: b"\n\n", "must have a function @main"),
+    "truncated text": (lambda: text()[:200].encode(), "not valid StableHLO: line"),
+    "truncated bytecode": (lambda: bytecode()[:100], "not valid StableHLO"),
+    "truncated artifact": (lambda: exported().mlir_module_serialized[:-40], "not valid StableHLO"),
+    "truncated export": (lambda: bytes(exported().serialize()[:-400]), "model.mlir is not"),
+    "another format": (lambda: b"\x08\x07\x12\xff\xfe", "not UTF-8 text"),
+    "UTF-16": (lambda: text().encode("utf-16"), "not UTF-8 text"),
+    "deep": (lambda: b"module attributes {a.b = " + b"[" * 100_000, "more than 1000 deep"),
+    "unsupported ops": (
+        lambda: module(UNSUPPORTED).encode(),
+        "@mine at model.mlir:2:6\n  other.op at model.mlir:3:6",
+    ),
+    "unknown attribute": (
+        lambda: module("%y = stablehlo.abs %x {dim = 1} : tensor<2x3xf32>").encode(),
+        "attribute dim",
+    ),
+    "unknown dimension": (
+        lambda: module("%y = stablehlo.abs %x : tensor<?xf32>", *["tensor<?xf32>"] * 2).encode(),
+        "--dim arg0_0=SIZE",
+    ),
+    "float64": (
+        lambda: module("%y = stablehlo.abs %x : tensor<f64>", *["tensor<f64>"] * 2).encode(),
+        "cast the model and its inputs to float32",
+    ),
+    "recursion": (
+        lambda: module("%y = call @main(%x) : (tensor<2x3xf32>) -> tensor<2x3xf32>").encode(),
+        "recursive",
+    ),
+    "data-dependent loop": (
+        lambda: (
+            jax.jit(lambda x: lax.while_loop(lambda y: y < 9, jnp.exp, x))
+            .lower(1.0)
+            .as_text()
+            .encode()
+        ),
+        "stablehlo.while at model.mlir:",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", [*REFUSED, "missing"])
+def test_a_refusal_names_its_cause_and_keeps_the_old_output(case, tmp_path):
+    model, output = tmp_path / "model.mlir", tmp_path / "old.ttnn"
+    output.write_bytes(b"old")
+    content, reason = REFUSED.get(case, (None, "No such file"))
+    if content:
+        model.write_bytes(content())
+    result = CliRunner().invoke(main, ["stablehlo", str(model), "-o", str(output)])
+    assert (result.exit_code, type(result.exception)) == (1, SystemExit)
+    assert reason in result.stderr
+    assert output.read_bytes() == b"old"
+
+
+def test_compile_and_run_from_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.mlir").write_text(text())
+    np.savez("in.npz", arg0=X)
+    np.savez("wrong.npz", arg0=X.T)
+
+    def call(command):
+        return CliRunner().invoke(main, command.split())
+
+    assert call("stablehlo model.mlir").stderr.startswith("wrote model.ttnn")
+    assert call("run model.ttnn --inputs in.npz -o out.npz").exit_code == 0
+    assert "must have shape [2, 3]" in call("run model.ttnn --inputs wrong.npz -o out.npz").stderr
+    assert "not an .npz" in call("run model.ttnn --inputs model.mlir -o out.npz").stderr
+    assert (
+        "would replace the model" in call("stablehlo model.mlir --emit ttir -o model.mlir").stderr
+    )
+    assert_agrees(np.load("out.npz")["output0"], function(X))
+    for kind, expected in {
+        "ttir": '"ttir.erfc"',
+        "ttnn": '"ttnn.exp"',
+        "python": "ttnn.exp(",
+    }.items():
+        assert expected in call(f"stablehlo model.mlir --emit {kind} --dump-ir stages").stdout
+    assert len(list((tmp_path / "stages").iterdir())) == 4
+
+
+def imported_by(code):
+    report = f"{code}\nimport sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", report], text=True).split())
+
+
+def test_nothing_heavy_is_imported_before_it_is_needed(tmp_path):
+    (tmp_path / "model.mlir").write_text(text())
+    assert not {"numpy", "rich"} & imported_by("import ttweave.cli")
+    binary = str(tmp_path / "model.ttnn")
+    assert "jax" not in imported_by(
+        f"import ttweave; ttweave.compile({str(tmp_path / 'model.mlir')!r}).save({binary!r})"
+    )
+    assert "jaxlib" not in imported_by(f"import ttweave; ttweave.load({binary!r})")
