@@ -61,7 +61,8 @@ def chain(count):
 
 def scaled_copies(count):
     return [
-        f"%c{i} = stablehlo.constant dense<{i + 2}.5> : {ROW}\n%m{i} = stablehlo.multiply %v0, %c{i} : {ROW}"
+        f"%c{i} = stablehlo.constant dense<{i + 2}.5> : {ROW}\n"
+        f"%m{i} = stablehlo.multiply %v0, %c{i} : {ROW}"
         for i in range(count)
     ]
 

@@ -8,8 +8,10 @@ from ttweave.errors import CompileError
 if TYPE_CHECKING:
     from ttweave.compiler import Executable, compile
     from ttweave.runtime import Model, check, load
+    from ttweave.tools.inspection import inspect
+    from ttweave.tools.verification import verify
 
-__all__ = ["CompileError", "Executable", "Model", "check", "compile", "load"]
+__all__ = ["CompileError", "Executable", "Model", "check", "compile", "inspect", "load", "verify"]
 
 # Loaded on first use, so that `ttweave --help` does not wait for NumPy.
 _HOMES = {
@@ -18,6 +20,8 @@ _HOMES = {
     "Model": "runtime",
     "check": "runtime",
     "load": "runtime",
+    "inspect": "tools.inspection",
+    "verify": "tools.verification",
 }
 
 

@@ -142,3 +142,36 @@ def check(binary: Path, quick: bool) -> None:
     with _progress("checking on the mock device"):
         report = ttweave.check(binary, quick=quick)
     _say(f"{binary} passed: {report.ops} calls, {report.device_programs} device programs")
+
+
+@main.command()
+@click.argument("model", type=_FILE)
+@click.option("--frontend", type=click.Choice(list(FRONTENDS), False), help="Default: by the file.")
+@click.option("--inputs", type=_FILE, help="An .npz of inputs by name; the rest are seeded.")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
+@click.option("--tolerance", type=float, help="The error allowed, relative to a row's norm.")
+@click.option("--reproducer", type=_FILE, default="reproducer", help="The folder for a faulty op.")
+@_compile_options
+def verify(model: Path, inputs: Path | None, reproducer: Path, **options: Any) -> None:
+    """Compares the compiled model with its source, and finds the op that goes wrong."""
+    from ttweave.runtime.archives import read_arrays
+
+    with _progress("starting") as progress:
+        arrays = read_arrays(inputs) if inputs else None
+        report = ttweave.verify(
+            model, inputs=arrays, reproducer=reproducer, progress=progress, **options
+        )
+    click.echo(printable(str(report)))
+    sys.exit(not report.agrees)
+
+
+@main.command()
+@click.argument("binary", type=_FILE)
+@click.option("--html", type=_FILE, help="Also write one offline page, with the graph.")
+def inspect(binary: Path, html: Path | None) -> None:
+    """Shows a binary's signature, ops and memory."""
+    report = ttweave.inspect(binary)
+    click.echo(printable(str(report)))
+    if html:
+        report.save_html(html)

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -132,20 +132,32 @@ def compile(
     `weights` and `dump_ir`. Every refusal is a `CompileError`.
     """
     chosen = parse_options(**options)
-    path = chosen.system_desc
-    system = read_system(path) if path else built_in_system(chosen.arch or "blackhole")
-    chosen.progress("reading")
-    with _without_collection():
-        graph = frontends.read(model, example_inputs, frontend, chosen)
-        if chosen.weights:
-            from ttweave.frontends.weights import bind_weights
+    return compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
 
-            bind_weights(graph, chosen.weights)
-        _dump(chosen, "0-imported", graph)
-        chosen.progress("optimising")
-        graph = optimize(graph, chosen)
-        _dump(chosen, "1-optimised", graph)
-        chosen.progress("lowering")
-        module, weights = lower(graph, system, chosen, lambda g: _dump(chosen, "2-kernels", g))
-        _dump(chosen, "3-ttnn", module)
+
+def read_graph(
+    model: Any, example_inputs: Sequence[Any], frontend: str | None, options: Options
+) -> Graph:
+    options.progress("reading")
+    with _without_collection():
+        graph = frontends.read(model, example_inputs, frontend, options)
+    if options.weights:
+        from ttweave.frontends.weights import bind_weights
+
+        bind_weights(graph, options.weights)
+    _dump(options, "0-imported", graph)
+    return graph
+
+
+def compile_graph(graph: Graph, options: Options) -> Executable:
+    """Optimises the graph in place."""
+    path = options.system_desc
+    system = read_system(path) if path else built_in_system(options.arch or "blackhole")
+    with _without_collection():
+        options.progress("optimising")
+        graph = optimize(graph, options)
+        _dump(options, "1-optimised", graph)
+        options.progress("lowering")
+        module, weights = lower(graph, system, options, lambda g: _dump(options, "2-kernels", g))
+    _dump(options, "3-ttnn", module)
     return Executable(graph, module, weights)

@@ -30,6 +30,13 @@ from ttweave.binary.writer import write_buffer
 X, MATRIX = sample((4, 64), np.float32), sample((64, 64), np.float32, 1)
 SAVED = Path(__file__).with_name("saved")
 
+CACHE_UPDATE = """func.func @main(%cache: tensor<1x2x32x32xbf16>, %new: tensor<1x2x1x32xbf16>,
+    %at: tensor<1xi32>) -> tensor<1x2x32x32xbf16> {
+  "ttir.update_cache"(%cache, %new, %at) <{batch_offset = 0 : i32}>
+    : (tensor<1x2x32x32xbf16>, tensor<1x2x1x32xbf16>, tensor<1xi32>) -> ()
+  return %cache : tensor<1x2x32x32xbf16>
+}"""
+
 
 def dense(scale=1):
     return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)) + 1, X)
@@ -289,4 +296,7 @@ def test_flatc_reads_every_op_as_meant(tmp_path):
         executable = ttweave.compile(function, *arrays)
         seen |= {i.op.name for program in executable.module.programs for i in program.instructions}
         assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], os.environ["TT_MLIR_HOME"])
+    cache = ttweave.compile(CACHE_UPDATE)
+    seen |= {i.op.name for i in cache.module.main.instructions}
+    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], os.environ["TT_MLIR_HOME"])
     assert sorted(set(DEVICE_OPS) - seen) == []

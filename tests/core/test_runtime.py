@@ -10,12 +10,17 @@ import jax.numpy as jnp
 import networks
 import numpy as np
 import pytest
-from support import assert_agrees, sample
+from support import assert_agrees, sample, ttnn_ops
 
 import ttweave
 from ttweave import CompileError
+from ttweave.canonical_ir import Graph, Role
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import BF16, I32, tensor_type
+from ttweave.compiler import compile_graph
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import INT32
+from ttweave.options import Options
 
 X = sample((2, 3), np.float32)
 PARAMETER = """func.func @main(%x: tensor<2x3xf32>,
@@ -172,3 +177,52 @@ def test_threads_compile_alike():
     with ThreadPoolExecutor(4) as pool:
         binaries = set(pool.map(lambda text: ttweave.compile(text).binary, [lowered.as_text()] * 8))
     assert len(binaries) == 1
+
+
+def stateful(build, *arguments):
+    graph = Graph()
+    build(
+        graph,
+        *(
+            graph.argument(name, tensor_type(shape, dtype), role)
+            for name, shape, dtype, role in arguments
+        ),
+    )
+    return compile_graph(graph, Options())
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_cache_entry_is_written_in_place(batch, device):
+    def step(graph, cache, entry, position):
+        graph.update(cache, new := tt.put(cache, position, entry, 2))
+        graph.output(tt.max(new, 2))
+
+    executable = stateful(
+        step,
+        ("cache", (batch, 2, 64, 32), BF16, Role.STATE),
+        ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
+        ("position", (1,), I32, Role.INPUT),
+    )
+    assert ttnn_ops(executable)["update_cache"] == 1
+    model, expected = executable.load(device), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
+    for position in (0, 33, 34):
+        expected[:, :, position : position + 1] = entry = sample(
+            (batch, 2, 1, 32), jnp.bfloat16, position
+        )
+        assert_agrees(model.run(entry=entry, position=[position])[0], expected.max(2), 0)
+    with pytest.raises(CompileError, match="index 64, which is out of range"):
+        model.run(entry=entry, position=[64])
+    assert_agrees(model.read_state()["cache"], expected, 0)
+    model.reset_state()
+    assert not model.read_state()["cache"].any()
+
+
+def test_a_cache_whose_old_value_is_read_is_not_written_in_place():
+    def step(graph, cache, position):
+        graph.update(cache, tt.put(cache, position, tt.full(graph, (), 1, BF16), 2))
+        graph.output(-cache)
+
+    executable = stateful(
+        step, ("cache", (1, 1, 32, 32), BF16, Role.STATE), ("position", (1,), I32, Role.INPUT)
+    )
+    assert [executable.run(position=[i])[0].astype(float).sum() for i in range(3)] == [0, -32, -64]

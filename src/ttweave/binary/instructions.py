@@ -104,6 +104,7 @@ ENCODINGS = {
     ops.ATTENTION: _encoding("ScaledDotProductAttentionOp", "query key value attention_mask"),
     ops.ROTARY: _encoding("RotaryEmbeddingOp", "input cos_cache sin_cache"),
     ops.SPLIT_HEADS: _encoding("SplitQueryKeyValueAndSplitHeadsOp", "in", "q_out k_out v_out"),
+    ops.UPDATE_CACHE: _encoding("UpdateCacheOp", "cache input update_index", ""),
     ops.CONCAT_HEADS: _encoding("ConcatenateHeadsOp", "in"),
 }
 # Attributes that sit in a table of their own, in the union `params`.

@@ -101,6 +101,7 @@ def encode_module(module: Module) -> bytes:
     signature = {
         "checksum": _CHECKSUM,
         "format": FORMAT,
+        "notes": module.notes,
         "weights": module.weights_id,
         "arguments": [vars(port) for port in module.arguments],
         "results": [vars(port) for port in module.results],
@@ -185,6 +186,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             list(map(_port, signature["results"])),
             checked_system(root["system_desc"], origin),
             signature["weights"],
+            [tuple(note) for note in signature["notes"]],
         )
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         raise CompileError(f"{origin} is damaged: {error!r}") from None

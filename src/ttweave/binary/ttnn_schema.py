@@ -32,15 +32,14 @@ table SystemDescRoot: version:Version schema_hash:string ttmlir_git_hash:string
 
 _PROGRAMS = """
 union OpType: BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp=18 RotaryEmbeddingOp=20
-  ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32
-  EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36
-  EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp=39 EltwiseUnaryOp=40 EmbeddingOp=42
-  FromDeviceOp=48 FullOp=49 GatherOp=51 GetDeviceOp=53 LayerNormOp=57 LinearOp=60 LoadCachedOp=61
-  MatmulOp=62 CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
+  ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34
+  EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp=39 EltwiseUnaryOp=40
+  EmbeddingOp=42 FromDeviceOp=48 FullOp=49 GatherOp=51 GetDeviceOp=53 LayerNormOp=57 LinearOp=60
+  LoadCachedOp=61 MatmulOp=62 CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
   PrepareConv2dWeightsOp=84 ReductionArgMaxOp=89 ReductionOp=90 RepeatOp=94 RMSNormOp=96
   ReshapeOp=97 ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp=107
-  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111
-  TypecastOp=114
+  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111 TypecastOp=114
+  UpdateCacheOp=115
 enum BufferType u16: DRAM L1 SystemMemory
 enum StorageType u16: Host Device
 enum TensorLayout u16: RowMajor Tile
@@ -180,6 +179,7 @@ table RotaryEmbeddingOp: input:TensorRef cos_cache:TensorRef sin_cache:TensorRef
   memcfg:MemoryConfig compute_config:ComputeConfig
 table SplitQueryKeyValueAndSplitHeadsOp: in:TensorRef _ q_out:TensorRef k_out:TensorRef
   v_out:TensorRef num_heads:u32 num_kv_heads:u32? transpose_key:bool memcfg:MemoryConfig
+table UpdateCacheOp: cache:TensorRef input:TensorRef update_index:TensorRef batch_offset:u32
 table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig
 """
 

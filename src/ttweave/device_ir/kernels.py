@@ -111,6 +111,12 @@ def _concat_heads(x: Array) -> Array:
     return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
 
 
+def _update_cache(cache: Array, entry: Array, position: Array) -> Array:
+    """In place. The entry is 1 x heads x batch x size."""
+    cache[:, :, position.item()] = entry[0].swapaxes(0, 1)
+    return cache
+
+
 RETYPE = _kernel("retype", ops.TYPECAST, lambda x, dtype: x)
 """No kernel at all: the stored value is already right for the new type."""
 
@@ -154,4 +160,7 @@ SPLIT_HEADS = Op(
     {"num_heads": "", "num_kv_heads": ""},
     moves=True,
 )
+UPDATE_CACHE = Op("kernel.update_cache", lambda cache, *_: cache, _update_cache, moves=True)
+"""As a node it gives the new cache, and so must be the only user of the old one."""
+
 CONCAT_HEADS = Op("kernel.concatenate_heads", _concat_heads_type, _concat_heads, moves=True)

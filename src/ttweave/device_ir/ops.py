@@ -276,4 +276,7 @@ SPLIT_HEADS = DeviceOp(
     [_FLOATS],
     {"num_heads": "ui32", "num_kv_heads": "ui32", "transpose_key": "bool"},
 )
+UPDATE_CACHE = DeviceOp(
+    "update_cache", [_HALVES, _HALVES, Demand((INT32,), None)], {"batch_offset": "i32"}
+)
 CONCAT_HEADS = DeviceOp("concatenate_heads", [_FLOATS])

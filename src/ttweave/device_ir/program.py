@@ -100,7 +100,8 @@ class Port:
 
     An argument's `kind` is input, parameter or state, and it is `stored` if its value is in the
     weights file. A result's is output, state, print or assert; for the last two, `name` is the
-    message. A result in `bits` holds the bit patterns of its elements, as integers.
+    message. A result in `bits` holds the bit patterns of its elements, as integers. An input that
+    is used as an index must lie within its `limits`, as the device would read anywhere.
     """
 
     name: str
@@ -110,12 +111,16 @@ class Port:
     slot: int | None = None
     stored: bool = False
     bits: bool = False
+    limits: tuple[int, int] | None = None
     location: Location = UNKNOWN
 
 
 @dataclass
 class Module:
-    """A compiled model. `main` starts by calling `cached`, if there is one, with `load_cached`."""
+    """A compiled model. `main` starts by calling `cached`, if there is one, with `load_cached`.
+
+    `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
+    """
 
     main: Program
     cached: Program | None
@@ -123,6 +128,7 @@ class Module:
     results: list[Port]
     system: dict[str, Any]
     weights_id: str | None = None
+    notes: list[tuple[str, int, str]] = field(default_factory=list)
 
     @property
     def programs(self) -> list[Program]:

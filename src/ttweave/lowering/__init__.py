@@ -1,5 +1,6 @@
 """From canonical TTIR to a TT-NN module."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ def lower(
     """The module and its weights by name. `source` stays as it is; `show` sees the kernel graph."""
     graph = source.copy()
     results = signature.declare_results(graph)
+    limits = signature.index_limits(graph)
     legalize(graph, fuse=options.opt_level > 0)
     show(graph)
     emitter = Emitter(optimise=options.opt_level > 0, block_weights=options.precision == "bfp8")
@@ -30,11 +32,19 @@ def lower(
     ports, outputs = signature.bind_results(graph, results, emitter)
     instructions = without_dead_code(emitter.instructions, outputs)
     arguments, inputs, weights = signature.bind_arguments(graph, emitter)
+    for port in arguments:
+        port.limits = limits.get(port.name)
     main = Program("main", inputs, outputs, instructions)
     module = Module(main, split_cached(main), arguments, ports, system)
+    notes: list[tuple[str, Location]] = graph.memo.get("notes", [])
     if options.opt_level == 2:
         options.progress("planning memory")
-        plan(module)
+        notes += plan(module)
+    first = dict(reversed(notes))
+    module.notes = [
+        (text, count, str(first[text]))
+        for text, count in Counter(text for text, _ in notes).items()
+    ]
     for program in module.programs:
         add_deallocations(program)
         _check_legal(program)

@@ -8,9 +8,10 @@ CACHED = "main_const_eval"
 
 
 def without_dead_code(instructions: list[Instruction], outputs: list[Tensor]) -> list[Instruction]:
+    """An instruction without results is there for its effect, and stays."""
     needed, kept = set(outputs), []
     for instruction in reversed(instructions):
-        if not needed.isdisjoint(instruction.outputs):
+        if not instruction.outputs or not needed.isdisjoint(instruction.outputs):
             needed.update(instruction.inputs)
             kept.append(instruction)
     return kept[::-1]
@@ -18,10 +19,10 @@ def without_dead_code(instructions: list[Instruction], outputs: list[Tensor]) ->
 
 def split_cached(main: Program) -> Program | None:
     """Moves the work on weights and constants out of `main`, behind one `load_cached`."""
-    once = [i for i in main.instructions if i.outputs[0].static]
+    once = [i for i in main.instructions if i.outputs and i.outputs[0].static]
     if not once:
         return None
-    always = [i for i in main.instructions if not i.outputs[0].static]
+    always = [i for i in main.instructions if not (i.outputs and i.outputs[0].static)]
     read_always = {tensor for i in always for tensor in i.inputs}.union(main.outputs)
     read_once = {tensor for i in once for tensor in i.inputs}
     arguments = [tensor for tensor in main.inputs if tensor in read_once]

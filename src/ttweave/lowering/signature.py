@@ -48,6 +48,35 @@ def declare_results(graph: Graph) -> dict[Value, Port]:
     return ports
 
 
+def index_limits(graph: Graph) -> dict[str, tuple[int, int]]:
+    """The range of each input that is used as an index, as it comes or counted from the end."""
+    limits: dict[str, tuple[int, int]] = {}
+    for node in graph.nodes():
+        if node.op not in (ops.EMBEDDING, ops.GATHER, ops.SCATTER):
+            continue
+        table, index = node.operands[::-1] if node.op is ops.EMBEDDING else node.operands[:2]
+        size, low = table.shape[node.attrs.get("dim", 0)], 0
+        while True:
+            if (
+                index.op is ops.WHERE
+                and not low
+                and index.dtype is I32
+                and index is tt.wrap_index(index.operands[2], size)
+            ):
+                index, low = index.operands[2], -size
+            elif index.op in (ops.RESHAPE, ops.PERMUTE, ops.BROADCAST) or (
+                index.op is ops.TYPECAST and index.dtype.bits >= 32
+            ):
+                index = index.operands[0]
+            else:
+                break
+        if index.op is ops.ARGUMENT and index.dtype.is_integer:
+            name = index.attrs["argument"].name
+            lowest, highest = limits.get(name, (low, size - 1))
+            limits[name] = max(low, lowest), min(size - 1, highest)
+    return limits
+
+
 def _whole(value: Value, emitter: Emitter) -> Tensor:
     """The one form in which state is kept, so that any program can take over another's."""
     shape = (

@@ -250,6 +250,12 @@ CALLS: dict[DeviceOp, Callable[[Call], str]] = {
     ops.ATTENTION: lambda c: c(
         *c.inputs[:3], attn_mask=c.input(3), **c.named("is_causal", "scale")
     ),
+    ops.UPDATE_CACHE: lambda c: c(
+        *c.inputs[:2],
+        f"int(download({c.inputs[2]}).flat[0])",
+        memory_config=None,
+        **c.named("batch_offset"),
+    ),
     ops.ROTARY: lambda c: c(*c.inputs, compute_kernel_config=c.compute),
     ops.SPLIT_HEADS: lambda c: c(
         *c.inputs, **c.named("num_heads", "num_kv_heads", "transpose_key")

@@ -62,7 +62,8 @@ def run_program(
 
 def execute(instruction: Instruction, arrays: Sequence[Array]) -> list[Array]:
     computed = KERNELS[instruction.op](instruction, *arrays)
-    results = list(computed) if len(instruction.outputs) > 1 else [computed]
+    count = len(instruction.outputs)
+    results = list(computed) if count > 1 else [computed][:count]
     for i, tensor in enumerate(instruction.outputs):
         spec = tensor.spec
         with np.errstate(all="ignore"):

@@ -122,6 +122,7 @@ KERNELS: dict[DeviceOp, Kernel] = {
     ops.CLAMP: lambda i, x: _apply(
         kernels.CLAMP, i, x, **{end: i.attrs[end][1]["value"] for end in ("min", "max")}
     ),
+    ops.UPDATE_CACHE: lambda _, *arrays: kernels.UPDATE_CACHE.evaluate(*arrays),
     ops.FULL: _full,
     ops.CONSTANT: constant_array,
     ops.TYPECAST: _converting(kernels.TYPECAST),

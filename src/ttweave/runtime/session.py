@@ -79,7 +79,7 @@ class Session:
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Takes checked arguments. Gives one array for each result that is not state.
 
-        State moves on only if every assertion holds.
+        State moves on only if every assertion holds, but for a cache entry written in place.
         """
         slots = self.bind(arrays)
         if self.prepared is None and self.module.cached:

@@ -79,6 +79,8 @@ class Source:
                 origin = ascii(str(instruction.location))[1:-1]
                 text = f"{results} = {text}" + (f"  # {origin}" if origin else "")
             lines.append((f"    {text}", instruction))
+            if instruction.op is ops.DEALLOCATE:  # a view's buffer goes with its last reference
+                lines.append((f"    del {inputs[0]}", None))
             if outputs and self._observed:
                 lines.append((f"    observe(#, {results})", instruction))
         returned = ", ".join(names[tensor] for tensor in program.outputs)

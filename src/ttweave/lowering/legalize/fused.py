@@ -1,10 +1,10 @@
-"""Kernels that do several ops at once: rotary embedding, head split and concat, add and norm."""
+"""Kernels that do several ops at once: rotary embedding, head split, cache update and so on."""
 
 from collections.abc import Mapping
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import BF16, F32
+from ttweave.canonical_ir.types import BF16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE
 from ttweave.optimize.driver import Rules
@@ -20,7 +20,7 @@ def _heads_of(x: Value) -> Value | None:
     For a single head, that is just a reshape."""
     if not alone(x) or x.static or (view := next(iter(x.users))).op is not ops.RESHAPE:
         return None
-    if view.rank != 4 or view.shape[3] % TILE or view.dtype not in (BF16, F32) or not x.rank:
+    if view.rank != 4 or view.shape[3] % TILE or view.dtype not in (BF16, F32, I32) or not x.rank:
         return None
     heads = next(iter(view.users))
     if alone(view) and heads.op is ops.PERMUTE and heads.attrs["permutation"] == _HEADS_FIRST:
@@ -91,7 +91,7 @@ def concat_heads(node: Value) -> Value | None:
     if tokens.op is not ops.PERMUTE or tokens.attrs["permutation"] != _HEADS_FIRST:
         return None
     _, _, heads, size = tokens.shape
-    if size % TILE or node.shape[-1:] != (heads * size,) or node.dtype not in (BF16, F32):
+    if size % TILE or node.shape[-1:] != (heads * size,) or node.dtype not in (BF16, F32, I32):
         return None
     return (
         tt.reshape(kernels.CONCAT_HEADS(tokens.operands[0]), node.shape) if alone(tokens) else None
@@ -143,6 +143,32 @@ def pointwise_convolution(node: Value) -> Value | None:
         return None
     matrix = tt.transpose(tt.reshape(weight, weight.shape[:2]))
     return ops.LINEAR(x, matrix, tt.reshape(bias[0], [-1])) if bias else ops.MATMUL(x, matrix)
+
+
+@RULES.on(ops.SCATTER)
+def cache_entry(node: Value) -> Value | None:
+    """One position of a cache is written in place, if the result is the cache's next state and
+    nothing reads the old one."""
+    cache, index, entry = node.operands
+    if (
+        cache.op is not ops.ARGUMENT
+        or not alone(cache)
+        or cache.rank != 4
+        or cache.dtype is not BF16
+    ):
+        return None
+    kept = any(
+        u.op is ops.UPDATE and u.attrs["state"] is cache.attrs["argument"] for u in node.users
+    )
+    position, (batch, _, length, size) = tt.unbroadcast(index), cache.shape
+    plain = (
+        node.attrs == {"dim": 2, "scatter_reduce_type": "invalid"}
+        and position.size == entry.shape[2] == 1
+    )
+    if not (kept and plain) or size % TILE or length % TILE or batch > TILE:
+        return None
+    position = tt.clamp(tt.cast(position, I32), 0, length - 1)  # the kernel would write anywhere
+    return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)
 
 
 @RULES.on(ops.RMS_NORM)

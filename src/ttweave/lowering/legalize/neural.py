@@ -15,12 +15,22 @@ from ttweave.optimize.driver import Rules
 RULES = Rules()
 
 
+_NEEDS_BFLOAT16 = "its kernel is only accurate enough for bfloat16; try --precision bf16"
+
+
+def _note(node: Value, reason: str) -> None:
+    node.graph.memo.setdefault("notes", []).append(
+        (f"{node.op} is unfused: {reason}", node.location)
+    )
+
+
 @RULES.on(ops.SOFTMAX)
 def softmax(node: Value) -> Value | None:
     (x,), axis = node.operands, node.attrs["dimension"]
     if x.dtype is BF16:
         last = axis == x.rank - 1
         return None if last else tt.transpose(tt.softmax(tt.transpose(x, axis, -1)), axis, -1)
+    _note(node, _NEEDS_BFLOAT16)
     for _ in range(3):  # each maximum has 11 of the 24 bits
         x = x - kernels.MAX(x, dim_arg=(axis,), keep_dim=True)
     weights = tt.exp(x)
@@ -32,6 +42,7 @@ def norm(node: Value) -> Value | None:
     x, *affine = node.operands
     if x.dtype is BF16:
         return None
+    _note(node, _NEEDS_BFLOAT16)
     if node.op is ops.LAYER_NORM:
         x = x - tt.mean(x, -1, keep=True)
     x = x * tt.rsqrt(tt.mean(x * x, -1, keep=True) + node.attrs["epsilon"])
@@ -56,6 +67,12 @@ def attention(node: Value) -> Value | None:
     if causal and (missing or tokens != keys or not fused):
         masks, causal = [_causal_mask(q, k)], False
     if not fused:  # the query heads of one key head are taken as one matrix
+        _note(
+            node,
+            f"its kernel needs one head size, a multiple of {TILE}"
+            if q.dtype is BF16
+            else _NEEDS_BFLOAT16,
+        )
         grouped = (batch, k.shape[1], heads // k.shape[1] * tokens)
         scores = tt.matmul(tt.reshape(q, (*grouped, size)), tt.transpose(k))
         scores = reduce(
@@ -83,6 +100,10 @@ def max_pool(node: Value) -> Value | None:
     modest = 2 * max(top, bottom) <= height and 2 * max(left, right) <= width
     if x.dtype is BF16 and modest and attrs["dilation"] == (1, 1) and height * width > 1:
         return None
+    _note(
+        node,
+        "its kernel takes little padding and no dilation" if x.dtype is BF16 else _NEEDS_BFLOAT16,
+    )
     window, stride, dilation = ((1, *attrs[name], 1) for name in ("kernel", "stride", "dilation"))
     edges = [(0, 0), (top, bottom), (left, right), (0, 0)]
     return tt.reduce_windows(tt.maximum, x, -math.inf, window, stride, edges, dilation)

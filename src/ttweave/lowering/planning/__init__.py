@@ -2,13 +2,14 @@
 
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import Module
+from ttweave.errors import Location
 from ttweave.lowering.planning.chip import Chip
 from ttweave.lowering.planning.matmul import choose_blocks, program_config
 from ttweave.lowering.planning.placement import Placer
 
 
-def plan(module: Module) -> None:
-    """Changes the main program's attributes and tensors in place."""
+def plan(module: Module) -> list[tuple[str, Location]]:
+    """Changes the main program in place. Returns why each tensor that is in DRAM is there."""
     chip = Chip.of(module.system)
     for step in module.main.instructions:
         if step.op in (ops.MATMUL, ops.LINEAR) and len(step.inputs[1].spec.shape) == 2:
@@ -17,8 +18,15 @@ def plan(module: Module) -> None:
             step.attrs["matmul_program_config"] = program_config(
                 blocks, step.attrs.get("activation"), chip
             )
-    Placer(module.main, chip).place()
+    placer = Placer(module.main, chip)
+    placer.place()
     _tell_preparations(module)
+    return [
+        (f"a result of {step.op} is in DRAM: {placer.spilled[tensor]}", step.location)
+        for step in placer.steps
+        for tensor in step.outputs
+        if tensor in placer.spilled
+    ]
 
 
 def _tell_preparations(module: Module) -> None:

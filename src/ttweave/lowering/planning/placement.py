@@ -4,7 +4,7 @@ All start there. A walk through the program follows TT-NN's allocator, and where
 fit, sends to DRAM the tensor that is needed last. Walks repeat until one changes nothing.
 """
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import DRAM, L1, Instruction, Program, Tensor
@@ -25,23 +25,34 @@ def aliases(instruction: Instruction) -> bool:
 
 
 class _Heap:
-    """One core's L1, measured from the top. A block goes into the first hole that takes it."""
+    """One core's L1, measured from the top. A block goes into the smallest hole that takes it.
 
-    def __init__(self) -> None:
-        self.blocks: list[tuple[int, int]] = []
+    An op's temporaries are only bounded, not known, and TT-NN may make them before its results or
+    after. So one heap is kept for each order, and the op must fit in both.
+    """
 
-    def allocate(self, size: int) -> tuple[int, int]:
-        start = 0
-        for begin, end in self.blocks:
+    def __init__(self, *, temporaries_first: bool) -> None:
+        self.temporaries_first = temporaries_first
+        self.blocks: dict[Tensor | None, tuple[int, int]] = {}
+
+    def allocate(self, owner: Tensor | None, size: int) -> None:
+        holes, start = [], 0
+        for begin, end in sorted(self.blocks.values()):
             if begin - start >= size:
-                break
+                holes.append((begin - start, start))
             start = end
-        insort(self.blocks, (start, start + size))
-        return start, start + size
+        start = min(holes)[1] if holes else start
+        self.blocks[owner] = start, start + size
 
-    @property
-    def depth(self) -> int:
-        return self.blocks[-1][1] if self.blocks else 0
+    def depth_during(self, temporary: int, results: dict[Tensor, int]) -> int:
+        """Allocates the results, and returns how far down L1 is in use while the op runs."""
+        requests: list[tuple[Tensor | None, int]] = [*results.items()]
+        requests.insert(0 if self.temporaries_first else len(requests), (None, temporary))
+        for owner, size in requests:
+            self.allocate(owner, size)
+        depth = max(self.blocks.values())[1]
+        del self.blocks[None]
+        return depth
 
 
 class Placer:
@@ -52,24 +63,27 @@ class Placer:
         self.steps = [i for i in program.instructions if i.op is not ops.LOAD_CACHED]
         self.buffer: dict[Tensor, Tensor] = {}
         self.uses: dict[Tensor, list[int]] = {}
+        self.siblings: dict[Tensor, list[Tensor]] = {}
         self.spilled: dict[Tensor, str] = {}
         for index, step in enumerate(self.steps):
             for tensor in step.inputs:
                 if tensor in self.buffer:
                     self.uses[self.buffer[tensor]].append(index)
-            if step.inputs and aliases(step):
+            if step.inputs and step.outputs and aliases(step):
                 if step.inputs[0] in self.buffer:
                     self.buffer[step.outputs[0]] = self.buffer[step.inputs[0]]
                 continue
             for tensor in step.outputs:
                 if tensor.spec.memory == DRAM:
                     self.buffer[tensor], self.uses[tensor] = tensor, [index]
+                    self.siblings[tensor] = step.outputs
         masks = [tensor for i in self.steps if i.op is ops.ATTENTION for tensor in i.inputs[3:]]
         for tensors, reason in (
             (masks, "attention reads its mask there"),
-            (program.outputs, "it is a result"),
+            (program.outputs, "the model returns it"),
         ):
-            self.spilled |= {self.buffer[t]: reason for t in tensors if t in self.buffer}
+            for tensor in filter(self.buffer.__contains__, tensors):
+                self.spill(self.buffer[tensor], reason)
         self.scratch = self._scratch()
 
     def _scratch(self) -> list[Scratch | None]:
@@ -111,19 +125,29 @@ class Placer:
                 tensor.spec = tensor.spec._replace(memory=L1)
 
     def walk(self) -> None:
-        heap = _Heap()
-        live: dict[Tensor, tuple[int, int]] = {}
+        heaps = [_Heap(temporaries_first=first) for first in (True, False)]
+        live: dict[Tensor, None] = {}
+
+        def release(tensors: list[Tensor]) -> None:
+            for tensor in tensors:
+                for holder in (live, *(heap.blocks for heap in heaps)):
+                    holder.pop(tensor, None)
+
         for index, (step, scratch) in enumerate(zip(self.steps, self.scratch, strict=True)):
             results = [t for t in step.outputs if self.buffer.get(t) is t and t not in self.spilled]
-            while (live or results) and not self.fits(step, scratch, heap, live, results):
+            while (live or results) and not (
+                len(live) < _MAX_RESIDENT and self.fits(step, scratch, heaps, results)
+            ):
                 victim = max([*live, *results], key=lambda t: self.urgency(t, index))
-                self.spilled[victim] = f"{step.op} at {step.location.place or index} needs the room"
-                if victim in live:
-                    heap.blocks.remove(live.pop(victim))
-                else:
-                    results.remove(victim)
-            for tensor in [t for t in live if self.uses[t][-1] <= index]:
-                heap.blocks.remove(live.pop(tensor))
+                self.spill(victim, f"{step.op} needs the room in L1")
+                release(results + self.siblings[victim])
+                results = [tensor for tensor in results if tensor not in self.spilled]
+            live.update(dict.fromkeys(results))
+            release([tensor for tensor in live if self.uses[tensor][-1] <= index])
+
+    def spill(self, tensor: Tensor, reason: str) -> None:
+        """The results of one op share a memory config."""
+        self.spilled |= dict.fromkeys(self.siblings[tensor], reason)
 
     def urgency(self, tensor: Tensor, index: int) -> tuple[int, int]:
         """Largest for the best tensor to spill: the one needed last, and of those the largest."""
@@ -131,21 +155,12 @@ class Placer:
         return uses[min(bisect_left(uses, index), len(uses) - 1)], tensor.spec.bytes
 
     def fits(
-        self,
-        step: Instruction,
-        scratch: Scratch | None,
-        heap: _Heap,
-        live: dict[Tensor, tuple[int, int]],
-        results: list[Tensor],
+        self, step: Instruction, scratch: Scratch | None, heaps: list[_Heap], results: list[Tensor]
     ) -> bool:
-        """If the op fits, also allocates its results. A window op on an image in DRAM cuts it into
-        slices that fill L1, and writes to DRAM."""
+        """Also allocates the results. A window op on an image in DRAM cuts it into slices that
+        fill L1, and writes to DRAM."""
         if scratch is None or (step.op in _WINDOWS and not self.in_l1(step.inputs[0])):
             return False
-        temporary = heap.allocate(scratch.temporary)
-        blocks = {tensor: heap.allocate(self.chip.share(tensor.spec)) for tensor in results}
-        fits = heap.depth + scratch.circular + _MARGIN <= self.chip.l1 and len(live) < _MAX_RESIDENT
-        for block in (temporary, *(() if fits else blocks.values())):
-            heap.blocks.remove(block)
-        live.update(blocks if fits else {})
-        return fits
+        sizes = {tensor: self.chip.share(tensor.spec) for tensor in results}
+        depth = max(heap.depth_during(scratch.temporary, sizes) for heap in heaps)
+        return depth + scratch.circular + _MARGIN <= self.chip.l1

@@ -141,6 +141,7 @@ MODELS: dict[DeviceOp, Model] = {
     ops.PAD: _by_rows(4, 1),
     ops.TO_LAYOUT: _by_rows(4),
     ops.CONCAT_HEADS: _by_rows(2),
+    ops.UPDATE_CACHE: _by_rows(80),
     ops.ROTARY: _by_rows(12),
     ops.RESHAPE: _reshape,
     ops.SLICE: _slice,

@@ -118,7 +118,8 @@ def as_rows(value: Value) -> Shape:
 def embedding(e: Emitter, node: Value) -> Tensor:
     index, table = node.operands
     form = e.existing(index)
-    shape = as_rows(index) if index.rank and index.shape[-1] > 1 else (1, index.size)
+    tokens = next((size for size in reversed(index.shape) if size > 1), 1)
+    shape = (index.size // tokens, tokens)
     tiled = bool(form and form.tiled and form.shape == shape)
     inputs = [e.need(index, shape, UINT32, tiled=tiled), e.need(table, tiled=False)]
     return e.emit(ops.EMBEDDING, inputs, Spec((*shape, table.shape[1]), BFLOAT16))

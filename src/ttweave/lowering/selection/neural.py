@@ -181,6 +181,13 @@ def transformer_kernel(e: Emitter, node: Value) -> Tensor:
     return e.emit(op, inputs, Spec(node.shape, e.storage(node)), **node.attrs, **attrs)
 
 
+@selects(kernels.UPDATE_CACHE)
+def update_cache(e: Emitter, node: Value) -> Tensor:
+    inputs = [e.need(operand) for operand in node.operands]
+    e.emit_many(ops.UPDATE_CACHE, inputs, [], batch_offset=0)
+    return inputs[0]
+
+
 @selects(kernels.SPLIT_HEADS)
 def split_heads(e: Emitter, node: Value) -> None:
     x = e.need(node.operands[0])

@@ -1,0 +1,1 @@
+"""Tools for looking into a compiled model: `verify` and `inspect`."""

@@ -1,0 +1,111 @@
+"""Finds the op whose compiled form departs from its own definition in NumPy."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ttweave.canonical_ir import Graph, Role, Value, ops, print_graph
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.evaluation import compute
+from ttweave.canonical_ir.graph import post_order
+from ttweave.canonical_ir.types import Array
+from ttweave.compiler import compile_graph
+from ttweave.errors import Location
+from ttweave.files import reporting, write_bytes
+from ttweave.options import Options
+from ttweave.runtime.archives import write_arrays
+from ttweave.tools.comparison import Difference, difference
+
+
+class Fault(NamedTuple):
+    op: str
+    location: Location
+    difference: Difference
+
+    def __str__(self) -> str:
+        return f"{self.op}, from {self.location}: {self.difference}"
+
+
+@dataclass
+class Search:
+    """`given` has an array for each argument that has no data of its own."""
+
+    graph: Graph
+    given: dict[Value, Array]
+    options: Options
+    device: str
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        nodes = post_order(root.operands[0] for root in self.graph.outputs)
+        self.truth = dict(zip(nodes, compute(nodes, self.given), strict=True))
+        self.nodes = [node for node in nodes if node.operands and not isinstance(node.type, tuple)]
+        self.options = replace(
+            self.options, precision="source", dump_ir=None, progress=lambda _: None
+        )
+
+    def extract(
+        self, results: Sequence[Value], leaves: Sequence[Value]
+    ) -> tuple[Graph, list[Array]]:
+        """The part of the graph between the leaves and the results, and its inputs."""
+        part, copies, arrays = Graph(), {}, []
+        for node in (*leaves, *post_order(results, leaves)):
+            part.location = node.location
+            if node.op is ops.ARGUMENT or node in leaves:
+                role = Role.PARAMETER if node.static else Role.INPUT
+                copies[node] = part.argument(f"input{len(arrays)}", node.type, role)
+                arrays.append(self.truth[node])
+            else:
+                copies[node] = part.apply(node.op, [copies[o] for o in node.operands], node.attrs)
+        for result in results:
+            part.output(copies[result])
+        return part, arrays
+
+    def worst(self, results: Sequence[Value], leaves: Sequence[Value] = ()) -> Fault | None:
+        part, arrays = self.extract(results, leaves)
+        computed = compile_graph(part, self.options).load(self.device).run(*arrays)
+        for node, array in zip(results, computed, strict=True):
+            if not (found := difference(array, self.truth[node])).within(self.tolerance):
+                return Fault(str(node.op), node.location, found)
+        return None
+
+    @staticmethod
+    def operands(node: Value) -> list[Value]:
+        source = node.operands[0] if node.op is ops.RESULT else node
+        return [
+            o for o in dict.fromkeys(source.operands) if tt.unbroadcast(o).op is not ops.CONSTANT
+        ]
+
+    def alone(self, folder: Path | None) -> Fault | None:
+        """The first op that is wrong on true inputs. It is written to `folder`, with those."""
+        for node in self.nodes:
+            if fault := self.worst([node], self.operands(node)):
+                if folder:
+                    self.write(node, folder)
+                return fault
+        return None
+
+    def write(self, node: Value, folder: Path) -> None:
+        part, arrays = self.extract([node], self.operands(node))
+        with reporting("create", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        write_bytes(folder / "op.ttir", print_graph(part).encode())
+        write_arrays(folder / "inputs.npz", {f"input{i}": array for i, array in enumerate(arrays)})
+
+    def carried(self) -> Fault | None:
+        """The first op after which something that is still needed is wrong, by bisection."""
+        last_use = {
+            operand: i for i, node in enumerate(self.nodes) for operand in self.operands(node)
+        }
+        last_use |= {root.operands[0]: len(self.nodes) for root in self.graph.outputs}
+
+        def fault_after(index: int) -> Fault | None:
+            live = [node for node in self.nodes[: index + 1] if last_use.get(node, 0) > index]
+            return self.worst(live[::-1])
+
+        first = bisect_left(
+            range(len(self.nodes)), True, key=lambda index: bool(fault_after(index))
+        )
+        return fault_after(first) if first < len(self.nodes) else None

@@ -1,0 +1,112 @@
+"""`ttweave inspect`: what a binary takes, does and holds."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ttweave.binary.modules import decode_module
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import DRAM, L1, Instruction, Module, Port, Tensor
+from ttweave.files import read_bytes, write_bytes
+from ttweave.lowering.planning.placement import aliases
+
+_LISTED = 12
+
+
+class Step(NamedTuple):
+    """One call, and the bytes of activations that are live while it runs."""
+
+    instruction: Instruction
+    l1: int
+    dram: int
+
+
+def _steps(module: Module) -> list[Step]:
+    held: Counter[str] = Counter()
+    owner: dict[Tensor, Tensor] = {}
+    references: Counter[Tensor] = Counter()
+    steps = []
+    for instruction in module.main.instructions:
+        if instruction.op is ops.DEALLOCATE:
+            references[buffer := owner.get(instruction.inputs[0], instruction.inputs[0])] -= 1
+            held[buffer.spec.memory] -= 0 if references[buffer] else buffer.spec.bytes
+        elif instruction.op is not ops.LOAD_CACHED:
+            for tensor in instruction.outputs:
+                source = (
+                    instruction.inputs[0] if instruction.inputs and aliases(instruction) else tensor
+                )
+                buffer = owner[tensor] = owner.get(source, source)
+                references[buffer] += 1 if source in owner else 2  # a view never frees an argument
+                held[tensor.spec.memory] += tensor.spec.bytes if buffer is tensor else 0
+            steps.append(Step(instruction, held[L1], held[DRAM]))
+    return steps
+
+
+def _ports(ports: list[Port]) -> str:
+    shown = [f"{p.name}: {'x'.join(map(str, (*p.shape, p.dtype)))}" for p in ports[:_LISTED]]
+    return ", ".join(shown + [f"and {len(ports) - _LISTED} more"] * (len(ports) > _LISTED))
+
+
+@dataclass
+class Inspection:
+    name: str
+    module: Module
+    steps: list[Step]
+
+    @property
+    def op_counts(self) -> Counter[str]:
+        return Counter(step.instruction.op.name for step in self.steps)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        module, chip = self.module, self.module.system["chip_descs"][0]
+        arguments, cached = module.arguments, module.cached
+        weights = [
+            module.main.inputs[p.slot]
+            for p in arguments
+            if p.kind != "input" and p.slot is not None
+        ]
+        resident = sum(
+            t.spec.bytes
+            for t in weights + (cached.outputs if cached else [])
+            if t.spec.memory == DRAM
+        )
+        l1, dram = (max((step[i] for step in self.steps), default=0) for i in (1, 2))
+        facts = {
+            "target": f"{chip['arch']}, {chip['grid_size']['x']}x{chip['grid_size']['y']} cores",
+            "inputs": _ports([p for p in arguments if p.kind == "input"]),
+            "parameters to pass": _ports(
+                [p for p in arguments if p.kind == "parameter" and not p.stored]
+            ),
+            "state": _ports([p for p in arguments if p.kind == "state"]),
+            "outputs": _ports([p for p in module.results if p.kind == "output"]),
+            "calls": f"{len(self.steps)}: "
+            + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
+            "calls at load": cached
+            and str(sum(i.op is not ops.DEALLOCATE for i in cached.instructions)),
+            "weights and state": f"{resident / 1e6:.1f} MB in DRAM",
+            "peak activations": f"{l1 / 1e6:.1f} MB in L1, {dram / 1e6:.1f} MB in DRAM",
+        }
+        return {label: text for label, text in facts.items() if text}
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{text} ({count}x, first from {place})" for text, count, place in self.module.notes
+        ]
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"{label}: {text}" for label, text in self.facts.items()), *self.notes])
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from ttweave.tools.page import write_page
+
+        write_bytes(Path(path), write_page(self).encode(errors="replace"))
+
+
+def inspect(path: str | os.PathLike[str]) -> Inspection:
+    """Reads a saved binary; its weights are not needed."""
+    module = decode_module(read_bytes(Path(path)), path)
+    return Inspection(Path(path).name, module, _steps(module))

@@ -1,0 +1,70 @@
+from html.parser import HTMLParser
+
+import jax
+import jax.numpy as jnp
+import networks
+import numpy as np
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+from support import sample
+
+import ttweave
+from ttweave.cli import main
+from ttweave.tools.page import fold
+
+
+def inspected(function, x, folder):
+    ttweave.compile(function, x).save(folder / "model.ttnn")
+    arguments = ["inspect", str(folder / "model.ttnn"), "--html", str(folder / "page.html")]
+    return CliRunner().invoke(main, arguments).stdout, (folder / "page.html").read_text()
+
+
+def test_signature_counts_and_folded_layers(tmp_path):
+    text, page = inspected(
+        networks.decoder(jnp.bfloat16, 5), sample((1, 32, 128), jnp.bfloat16), tmp_path
+    )
+    assert "inputs: x: 1x32x128xbf16" in text
+    assert "5 scaled_dot_product_attention" in text
+    assert "in DRAM: the model returns it" in text
+    assert "this layer, 4 times" in page
+
+
+def test_memory_follows_allocation_and_release(tmp_path):
+    inspected(lambda x: jnp.exp(jnp.sin(jnp.cos(x))), sample((32, 32), np.float32), tmp_path)
+    steps = ttweave.inspect(tmp_path / "model.ttnn").steps
+    assert [(step.l1, step.dram) for step in steps] == [(4096, 0), (8192, 0), (4096, 4096)]
+
+
+def test_what_stays_unfused_is_explained(tmp_path):
+    text, _ = inspected(jax.nn.softmax, sample((4, 8), np.float32), tmp_path)
+    assert "ttir.softmax is unfused" in text
+    assert "--precision bf16" in text
+
+
+def test_names_stay_text(tmp_path):
+    name = '</script><script>"\n'
+
+    def function(x):
+        with jax.named_scope(name):
+            return {name: jnp.sin(x[name])}
+
+    class Tags(HTMLParser):
+        def handle_starttag(self, tag, attrs):
+            tags.append(tag)
+
+    tags = []
+    _, page = inspected(function, {name: sample(3, np.float32)}, tmp_path)
+    Tags().feed(page)
+    assert "svg" in tags
+    assert "script" not in tags
+    assert "&lt;/script&gt;" in page
+
+
+@given(st.lists(st.integers(0, 2), max_size=60))
+def test_folding_loses_nothing(keys):
+    assert [
+        key
+        for start, length, repeats in fold(keys)
+        for key in keys[start : start + length] * repeats
+    ] == keys
