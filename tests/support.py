@@ -43,7 +43,7 @@ def ttir_ops(executable):
 
 def ttnn_ops(executable):
     """The TT-NN ops of one call, without those that do no work."""
-    main = executable.ttnn.partition("func.func @main")[2]
+    main = executable.ttnn.partition("func.func @main(")[2]
     found = Counter(re.findall(r'"ttnn\.(\w+)"\(', main))
     del found["deallocate"], found["get_device"]
     return found

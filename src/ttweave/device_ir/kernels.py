@@ -69,7 +69,9 @@ def _max(x: Array, dim_arg: Shape, keep_dim: bool) -> Any:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    return np.where(np.isinf(b), np.nan, a / b) if np.isinf(b).any() else a / b
+    if not (np.isinf(b) | (b == 0)).any():
+        return a / b
+    return np.where(np.isinf(b), np.nan, np.where(np.isnan(a) & (b == 0), np.inf, a / b))
 
 
 def _power(a: Array, b: Array) -> Any:

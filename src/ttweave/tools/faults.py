@@ -50,7 +50,8 @@ class Search:
         self, results: Sequence[Value], leaves: Sequence[Value]
     ) -> tuple[Graph, list[Array]]:
         """The part of the graph between the leaves and the results, and its inputs."""
-        part, copies, arrays = Graph(), {}, []
+        part, copies = Graph(), {}
+        arrays: list[Array] = []
         for node in (*leaves, *post_order(results, leaves)):
             part.location = node.location
             if node.op is ops.ARGUMENT or node in leaves:

@@ -73,7 +73,8 @@ class Inspection:
             for t in weights + (cached.outputs if cached else [])
             if t.spec.memory == DRAM
         )
-        l1, dram = (max((step[i] for step in self.steps), default=0) for i in (1, 2))
+        l1 = max((step.l1 for step in self.steps), default=0)
+        dram = max((step.dram for step in self.steps), default=0)
         facts = {
             "target": f"{chip['arch']}, {chip['grid_size']['x']}x{chip['grid_size']['y']} cores",
             "inputs": _ports([p for p in arguments if p.kind == "input"]),

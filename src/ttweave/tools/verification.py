@@ -66,6 +66,7 @@ class Verification:
 
 def _seeded(port: Port, rng: np.random.Generator) -> Array:
     """Indices cover their table. Other integers are 0 or 1, as a mask is, and mostly 1."""
+    numbers: Any
     if port.dtype.is_float:
         numbers = rng.standard_normal(port.shape, np.float32)
         if (
@@ -75,7 +76,7 @@ def _seeded(port: Port, rng: np.random.Generator) -> Array:
             numbers = numbers / fan_in**0.5 if len(port.shape) > 1 else 0.5 + np.abs(numbers) / 10
     elif port.limits:
         numbers = rng.integers(
-            0, min(port.limits[1], port.dtype.highest), port.shape, endpoint=True
+            0, int(min(port.limits[1], port.dtype.highest)), port.shape, endpoint=True
         )
     else:
         numbers = rng.random(port.shape) < 0.9

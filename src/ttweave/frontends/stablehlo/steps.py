@@ -165,14 +165,10 @@ class Reader:
                 for index in range(len(attributes)):
                     named = attributes[index]
                     attrs[named.name] = self.attribute(named.attr)
-                step = Step(
-                    name,
-                    [numbers[operands[index]] for index in range(len(operands))],
-                    *self.number(op.results),
-                    attrs,
-                    [self.block(regions[i].blocks[0], depth + 1) for i in range(len(regions))],
-                    location,
-                )
+                inputs = [numbers[operands[index]] for index in range(len(operands))]
+                result, results = self.number(op.results)
+                blocks = [self.block(regions[i].blocks[0], depth + 1) for i in range(len(regions))]
+                step = Step(name, inputs, result, results, attrs, blocks, location)
             except CompileError as error:
                 raise error.at(location) from None
             steps.append(step)

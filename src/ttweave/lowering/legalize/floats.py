@@ -97,11 +97,14 @@ def gelu_by_tanh(node: Value) -> Value | None:
 
 @RULES.on(ops.DIV)
 def divide(node: Value) -> Value | None:
-    """The float32 kernel gives NaN for an infinite divisor."""
+    """The float32 kernel mishandles a divisor that is zero or infinite, that is, twice itself."""
     a, b = node.operands
     if node.dtype is BF16 or math.isfinite(splat(b) or math.inf):
         return kernels.DIVIDE(a, b)
-    return tt.where(tt.isinf(b), a * 0, kernels.DIVIDE(a, b)) if node.dtype is F32 else None
+    if node.dtype is not F32:
+        return None
+    extreme = a * kernels.LOSING_NAN[ops.RECIPROCAL](b)
+    return tt.where(tt.equal(b + b, b), extreme, kernels.DIVIDE(a, b))
 
 
 @RULES.on(ops.POW)

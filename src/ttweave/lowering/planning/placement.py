@@ -130,8 +130,9 @@ class Placer:
 
         def release(tensors: list[Tensor]) -> None:
             for tensor in tensors:
-                for holder in (live, *(heap.blocks for heap in heaps)):
-                    holder.pop(tensor, None)
+                live.pop(tensor, None)
+                for heap in heaps:
+                    heap.blocks.pop(tensor, None)
 
         for index, (step, scratch) in enumerate(zip(self.steps, self.scratch, strict=True)):
             results = [t for t in step.outputs if self.buffer.get(t) is t and t not in self.spilled]

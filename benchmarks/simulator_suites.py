@@ -1,0 +1,97 @@
+"""Runs the two conformance suites on the simulator, resumably.
+
+    python benchmarks/simulator_suites.py LOG.jsonl [stablehlo] [onnx] [--report]
+
+Each verdict is appended to LOG.jsonl, and a case that is in there is not run again. Cases go in a
+fixed shuffled order, so a run that was cut short is a fair sample. Needs TT_METAL_SIMULATOR.
+"""
+
+import argparse
+import hashlib
+import importlib
+import json
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import ttweave
+
+
+def error_of(results, expected):
+    """Whether a result that is not a float differs, and the largest error of those that are, as a
+    share of the largest expected value; infinite if a NaN or an infinity differs."""
+    inexact, worst = False, 0.0
+    for actual, wanted in zip(results, expected, strict=True):
+        a, b = actual.astype(np.float64), wanted.astype(np.float64)
+        if wanted.dtype.kind in "biu":
+            inexact |= not np.array_equal(a, b)
+        elif not np.array_equal(
+            np.where(np.isfinite(a), 0, a), np.where(np.isfinite(b), 0, b), True
+        ):
+            worst = float("inf")
+        elif (finite := np.isfinite(b)).any():
+            worst = max(worst, np.abs(a - b)[finite].max() / (np.abs(b[finite]).max() or 1))
+    return {"integers differ": inexact, "error": float(worst)}
+
+
+def run(name, folder, log, done):
+    suite = importlib.import_module(f"{name}_suite")
+    cases = suite.cases(folder / "stablehlo.zip") if name == "stablehlo" else suite.cases()
+    last, run_model = [], ttweave.Model.run
+
+    def remembering(*arguments):
+        last[:] = run_model(*arguments)
+        return last
+
+    ttweave.Model.run = remembering  # the suites give only a verdict; the results show how wrong
+    for case in sorted(cases, key=lambda case: hashlib.sha256(case[0].encode()).digest()):
+        if (name, case[0]) not in done:
+            with tempfile.TemporaryDirectory() as scratch:
+                verdict, detail = suite.judge(case, "ttnn", Path(scratch))
+            entry = {"suite": name, "case": case[0], "verdict": verdict, "detail": detail[:400]}
+            with log.open("a") as file:
+                print(
+                    json.dumps(entry | (error_of(last, case[3]) if verdict == "wrong" else {})),
+                    file=file,
+                )
+    ttweave.Model.run = run_model
+
+
+def entries(log):
+    return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
+
+
+def report(log):
+    for name in ("stablehlo", "onnx"):
+        found = [entry for entry in entries(log) if entry["suite"] == name]
+        for entry in found:
+            if not entry["verdict"].startswith("right"):
+                print(*list(entry.values())[1:])
+        tally = Counter(entry["verdict"] for entry in found)
+        right = tally["right"] + tally["right frozen"]
+        print(
+            f"{name}: {100 * right / max(len(found), 1):.1f}% right of {len(found)}: {dict(tally)}"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("suites", nargs="*", default=["stablehlo", "onnx"])
+    parser.add_argument(
+        "--folder", type=Path, default=Path(__file__).parents[2] / "shared/conformance"
+    )
+    parser.add_argument("--report", action="store_true", help="only sum up the log")
+    options = parser.parse_args()
+    sys.path.insert(0, str(options.folder))
+    done = {(entry["suite"], entry["case"]) for entry in entries(options.log)}
+    for name in () if options.report else options.suites:
+        run(name, options.folder, options.log, done)
+    report(options.log)
+
+
+if __name__ == "__main__":
+    main()
