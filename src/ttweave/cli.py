@@ -123,13 +123,13 @@ for _frontend in FRONTENDS.values():
 @click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
 def run(binary: Path, inputs: Path | None, output: Path, device: str) -> None:
     """Runs a saved binary."""
-    from ttweave.runtime.archives import read_arrays, write_arrays
+    from ttweave.runtime.archives import as_declared, read_arrays, write_arrays
 
     with _progress("loading") as progress:
         arrays = read_arrays(inputs) if inputs else {}
         model = ttweave.load(binary, device)
         progress("running")
-        results = model.run(**arrays)
+        results = model.run(**as_declared(arrays, model.inputs))
         write_arrays(output, {port.name: r for port, r in zip(model.outputs, results, strict=True)})
     _say(f"wrote {output}: {', '.join(port.name for port in model.outputs)}")
 

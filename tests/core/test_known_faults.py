@@ -1,6 +1,8 @@
 """Kinds of graph that other compilers got wrong, over element types, tile edges and ranks."""
 
+import jax
 import jax.numpy as jnp
+import networks
 import numpy as np
 import pytest
 from jax import lax
@@ -192,3 +194,46 @@ def every_kind(x, y, index):
 def test_every_kind(dtype, shape, device):
     arrays = sample(shape, dtype), sample(shape, dtype, 1), np.array([0, 1, 1], I32)
     assert_like_jax(every_kind, *arrays, device=device, tolerance=0)
+
+
+def _convolve(x):
+    kernel = (sample((3, 3, x.shape[-1], 8), F32) / 19).astype(x.dtype)
+    return lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _attend(x):
+    return jax.nn.softmax(x[..., :32] @ x[..., :32].swapaxes(2, 3) / 8) @ x[..., :32]
+
+
+READERS = {
+    "reductions": lambda x: [
+        x.mean(2),
+        x.mean(3),
+        x.max(3),
+        x.min(2),
+        jnp.cumsum(x.astype(F32), 3),
+    ],
+    "weight product": lambda x: x @ (sample((40, 9), F32) / 6).astype(x.dtype),
+    "products": lambda x: [x @ x.swapaxes(2, 3), x.reshape(35, 40).T @ x.reshape(35, 40)],
+    "convolution": _convolve,
+    "pool": lambda x: max_pool(x, (1, 1)),
+    "softmax": jax.nn.softmax,
+    "norms": lambda x: [
+        norm(x, networks.Weights(x.dtype)) for norm in (networks.layer_norm, networks.rms_norm)
+    ],
+    "attention": _attend,
+    "gathers": lambda x: [
+        jnp.take_along_axis(x, x.astype(I32), 3, mode="promise_in_bounds"),
+        x[0, 0].at[x[0, 0, 0].astype(I32)].get(mode="promise_in_bounds"),
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize("name", READERS)
+def test_infinities_in_tile_padding_reach_no_result(name, dtype, device):
+    """The reciprocal turns the padding's zeros into infinities."""
+    x = (2.0 ** np.random.default_rng(0).integers(-1, 3, (1, 5, 7, 40))).astype(dtype)
+    assert_like_jax(lambda x: READERS[name](1 / x), x, device=device, tolerance=0.1)

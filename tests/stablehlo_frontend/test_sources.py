@@ -201,6 +201,15 @@ def test_compile_and_run_from_the_command_line(tmp_path, monkeypatch):
     assert len(list((tmp_path / "stages").iterdir())) == 4
 
 
+def test_float32_stands_for_bfloat16_in_files(tmp_path):
+    ttweave.compile(jnp.negative, X.astype(jnp.bfloat16)).save(tmp_path / "model.ttnn")
+    (port,) = ttweave.load(tmp_path / "model.ttnn").inputs
+    np.savez(tmp_path / "in.npz", **{port.name: X})
+    files = [str(tmp_path / name) for name in ("model.ttnn", "in.npz", "out.npz")]
+    CliRunner().invoke(main, ["run", files[0], "--inputs", files[1], "-o", files[2]])
+    assert_agrees(np.load(files[2])["output0"], -X.astype(jnp.bfloat16).astype(np.float32), 0)
+
+
 def imported_by(code):
     report = f"{code}\nimport sys; print(*sys.modules)"
     return set(subprocess.check_output([sys.executable, "-c", report], text=True).split())

@@ -89,20 +89,18 @@ def _guarded(weights: Value) -> tuple[Value, int] | None:
         return None
     test, first, second = weights.operands
     softmax, zero = (first, second) if first.op is ops.SOFTMAX else (second, first)
-    if (
-        softmax.op is not ops.SOFTMAX
-        or splat(zero) != 0
-        or not private(weights, softmax.operands[0])
-    ):
+    if softmax.op is not ops.SOFTMAX or splat(zero) != 0:
         return None
+    (scores,) = softmax.operands
     if softmax is second and test.op is ops.NE and test.operands == [softmax, softmax]:
-        return softmax, 1
+        return (softmax, 1) if private(weights, scores) else None
     reduction, comparison = (ops.ALL, ops.EQ) if softmax is second else (ops.ANY, ops.NE)
     if test.op is not reduction or test.attrs["dim_arg"] != (softmax.rank - 1,):
         return None
     (compared,) = test.operands
-    fits = compared.op is comparison and compared.operands[0] is softmax.operands[0]
-    return (softmax, 2) if fits and splat(compared.operands[1]) == -math.inf else None
+    fits = compared.op is comparison and compared.operands[0] is scores
+    fits = fits and splat(compared.operands[1]) == -math.inf
+    return (softmax, 2) if fits and private(weights, scores) else None
 
 
 def _hides_no_row(mask: Value) -> bool:

@@ -2,12 +2,13 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ttweave.canonical_ir.types import Array
+from ttweave.canonical_ir.types import BF16, Array
+from ttweave.device_ir.program import Port
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes, replacing, reporting
 
@@ -22,6 +23,15 @@ def read_arrays(path: Path) -> dict[str, Array]:
             return dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise CompileError(f"{path} cannot be read as an .npz file: {error}") from None
+
+
+def as_declared(arrays: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
+    """float32 stands for bfloat16 in a file, so it is rounded for an input of that type."""
+    halves = {port.name for port in ports if port.dtype is BF16}
+    return {
+        name: array.astype(BF16.numpy) if name in halves and array.dtype == np.float32 else array
+        for name, array in arrays.items()
+    }
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -15,6 +15,7 @@ from ttweave.files import decode_text, read_bytes
 from ttweave.frontends.stablehlo.steps import new_context
 
 _BYTECODE = b"ML\xefR"
+_STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//.*')
 _MAX_BRACKETS = 1000  # MLIR's parser recurses, and would overflow the stack
 
 
@@ -63,14 +64,15 @@ def _from_bytes(content: bytes, origin: str) -> Source:
     return _from_export(exported, origin)
 
 
+def _depth(text: bytes) -> int:
+    others = bytes(set(range(256)) - set(b"([{<>}])"))
+    brackets = np.frombuffer(text.replace(b"->", b"").translate(None, others), np.uint8)
+    return int(np.where(np.isin(brackets, list(b"([{<")), 1, -1).cumsum().max(initial=0))
+
+
 def _refuse_deep_nesting(text: bytes, origin: str) -> None:
-    brackets = np.frombuffer(
-        text.translate(None, bytes(set(range(256)) - set(b"([{<)]}"))), np.uint8
-    )
-    change = np.isin(brackets, list(b"([{")).astype(np.int32) - np.isin(brackets, list(b")]}"))
-    if (change.size and change.cumsum().max() > _MAX_BRACKETS) or text.count(
-        b"tuple<" * _MAX_BRACKETS
-    ):
+    """Brackets in strings and comments do not count, but are only worth removing if it matters."""
+    if _depth(text) > _MAX_BRACKETS and _depth(_STRING_OR_COMMENT.sub(b"", text)) > _MAX_BRACKETS:
         raise CompileError(f"{origin} nests brackets more than {_MAX_BRACKETS} deep")
 
 

@@ -191,6 +191,8 @@ class Reader:
     def type(self, mlir_type: Any) -> Type:
         if isinstance(mlir_type, ir.RankedTensorType):
             shape = tuple(size if size >= 0 else None for size in mlir_type.shape)
+            if any(size and size >= 2**31 for size in shape):
+                raise CompileError(f"{mlir_type} has an axis of 2^31 elements or more")
             found = Type(shape, _dtype(mlir_type.element_type))
         elif str(mlir_type).startswith(("tuple<", "!stablehlo.token")):
             found = Type((), None)
