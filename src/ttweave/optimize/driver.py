@@ -6,6 +6,8 @@ from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.op import Op
 from ttweave.errors import CompileError
 
+_WIDE = 16  # operands
+
 Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
 """Looks at a node, and returns an equal value built from its operands, or None. One that replaces
 several nodes at once returns a mapping. Nodes that it builds and does not use are dropped."""
@@ -104,14 +106,26 @@ def _queue(node: Value, stack: list[Value]) -> None:
         stack.append(node)
 
 
+def _replace_among_many(user: Value, old: Value, new: Value) -> None:
+    """Keeps an index of the operands' positions, so that replacing all of them stays linear."""
+    memo = user.graph.memo
+    if (places := memo.get(("places", user))) is None:
+        places = memo["places", user] = {}
+        for position, operand in enumerate(user.operands):
+            places.setdefault(operand, []).append(position)
+    for position in places.pop(old):
+        user.operands[position] = new
+        places.setdefault(new, []).append(position)
+
+
 def _redirect(old: Value, new: Value, stack: list[Value]) -> None:
     assert new.type == old.type, f"a rewrite turned {old} into {new}"
     for user in old.users:
         _unfile(user)
-        operands, position = user.operands, -1
-        for _ in range(operands.count(old)):
-            position = operands.index(old, position + 1)
-            operands[position] = new
+        if len(user.operands) > _WIDE:
+            _replace_among_many(user, old, new)
+        else:
+            user.operands = [new if operand is old else operand for operand in user.operands]
         new.users[user] = None
         _queue(user, stack)
     old.users = {}

@@ -53,6 +53,8 @@ def unwrapped_bounds(value: Value, depth: int = 8) -> tuple[int, int] | None:
             value.shape[value.attrs["dim"]] if op is ops.CUMSUM else operands[0].size // value.size
         )
         ends = [end * n for end in bounds(operands[0], depth - 1) for n in (1, count)]
+    elif op is ops.NEG:
+        ends = [-end for end in bounds(operands[0], depth - 1)]
     elif op is ops.WHERE:
         ends = [end for branch in operands[1:] for end in bounds(branch, depth - 1)]
     elif op is ops.PAD:

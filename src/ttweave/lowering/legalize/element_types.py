@@ -39,8 +39,6 @@ _WRAPPING = (*_GROWING, ops.DIV, ops.BITWISE_NOT, ops.SHIFT_RIGHT, ops.SHIFT_RIG
 
 def retyped(x: Value, dtype: DType) -> Value:
     """The same stored value under another type, at no cost."""
-    if x.op is kernels.RETYPE and x.operands[0].dtype is dtype:
-        return x.operands[0]
     return x if x.dtype is dtype else kernels.RETYPE(x, dtype=dtype)
 
 

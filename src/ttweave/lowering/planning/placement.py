@@ -12,7 +12,7 @@ from ttweave.lowering.planning.chip import Chip
 from ttweave.lowering.planning.scratch import MODELS, Scratch
 
 _MARGIN = 32 << 10  # for holes that the real allocator leaves, and this one does not
-_MAX_RESIDENT = 64  # keeps a walk linear where thousands of small tensors are live at once
+_MAX_RESIDENT = 32  # keeps a walk linear where thousands of small tensors are live at once
 _WINDOWS = (ops.CONV2D, ops.MAX_POOL2D)
 
 
@@ -84,6 +84,7 @@ class Placer:
         ):
             for tensor in filter(self.buffer.__contains__, tensors):
                 self.spill(self.buffer[tensor], reason)
+        self.sizes = {tensor: chip.share(tensor.spec) for tensor in self.uses}
         self.scratch = self._scratch()
 
     def _scratch(self) -> list[Scratch | None]:
@@ -153,7 +154,7 @@ class Placer:
     def urgency(self, tensor: Tensor, index: int) -> tuple[int, int]:
         """Largest for the best tensor to spill: the one needed last, and of those the largest."""
         uses = self.uses[tensor]
-        return uses[min(bisect_left(uses, index), len(uses) - 1)], tensor.spec.bytes
+        return uses[min(bisect_left(uses, index), len(uses) - 1)], self.sizes[tensor]
 
     def fits(
         self, step: Instruction, scratch: Scratch | None, heaps: list[_Heap], results: list[Tensor]
@@ -162,6 +163,6 @@ class Placer:
         fill L1, and writes to DRAM."""
         if scratch is None or (step.op in _WINDOWS and not self.in_l1(step.inputs[0])):
             return False
-        sizes = {tensor: self.chip.share(tensor.spec) for tensor in results}
+        sizes = {tensor: self.sizes[tensor] for tensor in results}
         depth = max(heap.depth_during(scratch.temporary, sizes) for heap in heaps)
         return depth + scratch.circular + _MARGIN <= self.chip.l1
