@@ -194,6 +194,12 @@ def _comparable(call, results):
         return [np.where(kept, arrays[0], np.zeros_like(arrays[0]))]
     if "embedding_bag" in name:  # the other results are scratch space, shaped by the kernel
         return arrays[:1]
+    if name == "argsort" and call.args[0].ndim and not call.kwargs.get("stable"):
+        axis = (*call.args, -1)[1]
+        return [
+            np.take_along_axis(to_array(call.args[0]), arrays[0], axis),
+            np.sort(arrays[0], axis),
+        ]
     unstable = name == "sort" and not call.kwargs.get("stable")
     if (unstable or name in ("topk", "kthvalue")) and call.args[0].ndim:  # ties are open
         axis = (*call.args, -1, -1)[1 if unstable else 2]

@@ -30,6 +30,12 @@ def _reads_outside_its_input(call):
     return not aten.as_strided(marks.fill_(1), *call.args[1:], **call.kwargs).all()
 
 
+def _selects_by_mask(call):
+    """The shape of the result then depends on the data."""
+    indices = call.tensors()[1:] if call.op is aten.index.Tensor else []
+    return any(index.dtype is torch.bool for index in indices)
+
+
 def _is_about_a_core_op(info):
     name = info.name.removeprefix("nn.functional.")
     others = "pad|pool|interpolate|(batch|group|layer)_norm|conv2d|dist|unfold|dropout$|^int$|item"
@@ -52,7 +58,7 @@ def _sweep(wanted, *, limit=None, per_kind=None):
                 try:
                     fault = opinfo_calls.mismatch(call, opinfo_calls.our_results(call))
                 except CompileError as error:
-                    if not _reads_outside_its_input(call):
+                    if not (_reads_outside_its_input(call) or _selects_by_mask(call)):
                         refused.append(f"{call}: {error}")
                     continue
                 wrong += [f"{call}: {fault}"] * bool(fault)

@@ -111,11 +111,13 @@ def read_exported(exported: Any) -> Program:
     parameters = exported.module_call_graph[0].signature.forward_arg_names
     inputs = with_paths(inputs, _tree(exported.call_spec.in_spec), parameters or ())
     names = iter(output_names(_tree(exported.call_spec.out_spec)))
-    outputs = [
-        Output(updates=positions[spec.kind.name.startswith("USER"), spec.target]) if spec.kind.name.endswith("MUTATION")
-        else Output(next(names, None) if spec.kind.name == "USER_OUTPUT" else None)
-        for spec in signature.output_specs
-    ]  # fmt: skip
+    outputs = []
+    for spec in signature.output_specs:
+        kind = spec.kind.name
+        if kind.endswith("MUTATION"):
+            outputs.append(Output(updates=positions[kind.startswith("USER"), spec.target]))
+        else:
+            outputs.append(Output(next(names, None) if kind == "USER_OUTPUT" else None))
     program = Program(block, inputs, outputs, guards=exported._guards_code)
     for expression, bounds in exported.range_constraints.items():
         low, high = (int(b) if b.is_Integer else math.inf for b in (bounds.lower, bounds.upper))
