@@ -164,7 +164,7 @@ def read_archive(
 
     machine = _Machine(lambda key: stored("data/" + key))
     try:
-        if folder + "byteorder" in archive.namelist() and stored("byteorder") != b"little":
+        if folder + "byteorder" in archive.namelist() and bytes(stored("byteorder")) != b"little":
             raise CompileError("it was saved on a big-endian machine")
         within(archive.getinfo(index).file_size, _MAX_PICKLE_BYTES, "its index's size in bytes")
         for opcode, argument, _ in pickletools.genops(archive.read(index)):

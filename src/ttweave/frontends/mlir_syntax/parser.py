@@ -131,7 +131,8 @@ class _Parser(Scanner):
         operation.signature = self.signature()
 
     def _custom(self, operation: Operation) -> None:
-        operands, literals, attrs, open_brackets = [], [], {}, 0
+        attrs: dict[str, Any] = {}
+        operands, literals, open_brackets = [], [], 0
         while open_brackets or not (self.on_new_line() or self.sees((":", "}", "loc("))):
             if self.sees("%"):
                 operands.append(self._value())
@@ -213,7 +214,7 @@ def _function(operation: Operation) -> Function:
         raise CompileError(f"function @{name} has branches; only straight-line code is supported")
 
     def with_attrs(ports: list[Port], key: str) -> list[Port]:
-        attrs = operation.attrs.get(key) or ({},) * len(ports)
+        attrs: Any = operation.attrs.get(key) or ({},) * len(ports)
         kinds = [type(each) for each in attrs] if isinstance(attrs, tuple) else None
         if kinds != [dict] * len(ports):
             raise CompileError(f"the {key} of function @{name} do not match its type")

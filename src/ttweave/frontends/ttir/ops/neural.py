@@ -158,12 +158,12 @@ def _attend(
     *,
     causal: bool = False,
 ) -> Value:
-    require(not sink, "attention with a sink is not supported", sink)
+    require(not sink, "attention with a sink is not supported", sink and sink.type)
     fits = q.rank == k.rank == v.rank == 4 >= (mask or q).rank and q.size and k.size
     require(fits, "attention needs batch x heads x tokens x size", q.type, k.type, v.type)
     fits = k.shape[:3] == v.shape[:3] and q.shape[0] == k.shape[0] and not q.shape[1] % k.shape[1]
     require(fits, "query, key and value do not match", q.type, k.type, v.type)
-    require(not (causal and mask), "causal attention takes no mask", mask)
+    require(not (causal and mask), "causal attention takes no mask", mask and mask.type)
     check_scores(q, k)
     q, k, v = alike(as_float(q), k, v)
     mask = mask if not mask or mask.dtype.is_bool else tt.cast(mask, q.dtype)
@@ -191,7 +191,7 @@ def attention(
 ) -> Value:
     if (window := sliding_window_size) is None:
         return _attend(q, k, v, mask, sink, scale, causal=is_causal)
-    require(not mask and window > 0, "a sliding window needs a size and no mask", window, mask)
+    require(not mask and window > 0, "a sliding window needs a size and no mask", window)
     check_scores(q, k)
     back = _positions(q, 0, 2) - _positions(k, 1, 2)
     visible = (back >= 0) & (back < window) if is_causal else tt.abs(back) <= window // 2
