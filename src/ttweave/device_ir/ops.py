@@ -121,6 +121,10 @@ def _on_last_axis(attr: str) -> Callable[[Instruction], object]:
     return lambda i: i.attrs[attr] != len(i.inputs[0].spec.shape) - 1 and "needs the last axis"
 
 
+def _whole_tiles(i: Instruction) -> object:
+    return i.inputs[0].spec.shape[-1] % TILE and f"needs a last axis that is a multiple of {TILE}"
+
+
 def _attention(i: Instruction) -> object:
     q, k, _, *masks = (tensor.spec.shape for tensor in i.inputs)
     if q[3] % TILE:
@@ -253,13 +257,14 @@ MAX_POOL2D = DeviceOp(
         **_WINDOW,
         **dict.fromkeys(["ceil_mode", "reallocate_halo_output", "config_tensors_in_dram"], "bool"),
     },
+    condition=_whole_tiles,
 )
 
 SOFTMAX = DeviceOp(
     "softmax",
     [_HALVES],
     {"dimension": "si32", "numeric_stable": "numericStable:bool", **_COMPUTE},
-    condition=_on_last_axis("dimension"),
+    condition=lambda i: _on_last_axis("dimension")(i) or _whole_tiles(i),
 )
 LAYER_NORM = DeviceOp("layer_norm", [_HALVES], {"epsilon": "f32"})
 RMS_NORM = DeviceOp("rms_norm", [_HALVES], {"epsilon": "f32", **_COMPUTE})

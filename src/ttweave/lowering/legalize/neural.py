@@ -28,8 +28,13 @@ def _note(node: Value, reason: str) -> None:
 def softmax(node: Value) -> Value | None:
     (x,), axis = node.operands, node.attrs["dimension"]
     if x.dtype is BF16:
-        last = axis == x.rank - 1
-        return None if last else tt.transpose(tt.softmax(tt.transpose(x, axis, -1)), axis, -1)
+        if axis != x.rank - 1:
+            return tt.transpose(tt.softmax(tt.transpose(x, axis, -1)), axis, -1)
+        if missing := -x.shape[-1] % TILE:  # the kernel would count the tile's padding as zeros
+            return tt.slice_axis(
+                tt.softmax(tt.pad_axis(x, -1, 0, missing, -math.inf)), -1, 0, -missing
+            )
+        return None
     _note(node, _NEEDS_BFLOAT16)
     for _ in range(3):  # each maximum has 11 of the 24 bits
         x = x - kernels.MAX(x, dim_arg=(axis,), keep_dim=True)
@@ -99,7 +104,13 @@ def max_pool(node: Value) -> Value | None:
     height, width = attrs["kernel"]
     modest = 2 * max(top, bottom) <= height and 2 * max(left, right) <= width
     if x.dtype is BF16 and modest and attrs["dilation"] == (1, 1) and height * width > 1:
-        return None
+        if not (missing := -x.shape[3] % TILE):
+            return None
+        # On part of a tile of channels, the kernel's result misstates its own size.
+        padded = tt.pad_axis(tt.reshape(x, (1, 1, -1, x.shape[3])), 3, 0, missing)
+        pooled = node.op(tt.reshape(padded, (*x.shape[:3], -1)), **attrs)
+        flat = tt.reshape(pooled, (1, 1, -1, pooled.shape[3]))
+        return tt.reshape(tt.slice_axis(flat, 3, 0, -missing), node.shape)
     _note(
         node,
         "its kernel takes little padding and no dilation" if x.dtype is BF16 else _NEEDS_BFLOAT16,

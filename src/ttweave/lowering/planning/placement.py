@@ -89,7 +89,7 @@ class Placer:
 
     def _scratch(self) -> list[Scratch | None]:
         """Repeated layers are modelled once."""
-        seen: dict[object, Scratch] = {}
+        seen: dict[object, Scratch | None] = {}
         found: list[Scratch | None] = []
         for step in self.steps:
             if step.op not in MODELS:

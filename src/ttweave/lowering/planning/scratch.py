@@ -1,7 +1,8 @@
 """How much L1 an op takes in each core while it runs, beside its inputs and its results.
 
 Each figure is an upper bound on what TT-NN's graph capture shows on the mock device, which
-`benchmarks/l1_model.py` checks. An op without a rule here gets all of L1 to itself.
+`benchmarks/l1_model.py` checks. An op without a figure gets all of L1 to itself, and so
+has all its tensors in DRAM.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ class Scratch(NamedTuple):
     temporary: int = 0
 
 
-Model = Callable[[Instruction, Chip], Scratch]
+Model = Callable[[Instruction, Chip], Scratch | None]
 
 
 def _tile_row(*specs: Spec) -> int:
@@ -55,6 +56,22 @@ def _by_rows(rows: int, copies: int = 0) -> Model:
     return model
 
 
+def _through_rows(copies: int) -> Model:
+    """These ops go through row-major inside. L1 aligns a row to 16 bytes and DRAM to 64, and they
+    mix the two up, so only rows that suit both may be in L1."""
+
+    def model(i: Instruction, chip: Chip) -> Scratch | None:
+        ragged = any(spec.shape[-1] * STORAGES[spec.storage].item_bytes % 64 for spec in _specs(i))
+        return None if ragged else _by_rows(4, copies)(i, chip)
+
+    return model
+
+
+def _pad(i: Instruction, chip: Chip) -> Scratch | None:
+    in_place = i.inputs[0].spec.grid == i.outputs[0].spec.grid
+    return (_streaming if in_place else _through_rows(1))(i, chip)
+
+
 def _reshape(i: Instruction, chip: Chip) -> Scratch:
     before, after = _specs(i)
     return _streaming(i, chip) if before.tiled else Scratch(_tile_row(before, after) // 2 + 64 * KB)
@@ -64,9 +81,9 @@ def _reduction(i: Instruction, chip: Chip) -> Scratch:
     return Scratch(96 * KB, 2 * chip.share(i.inputs[0].spec))
 
 
-def _slice(i: Instruction, chip: Chip) -> Scratch:
+def _slice(i: Instruction, chip: Chip) -> Scratch | None:
     aligned = not any(b % TILE for b in i.attrs["begins"][-2:]) and max(i.attrs["step"]) == 1
-    return (_streaming if aligned else _by_rows(4, 2))(i, chip)
+    return (_streaming if aligned else _through_rows(2))(i, chip)
 
 
 def _embedding(i: Instruction, chip: Chip) -> Scratch:
@@ -137,8 +154,8 @@ MODELS: dict[DeviceOp, Model] = {
     ),
     **dict.fromkeys([*ops.BINARY, ops.WHERE], _elementwise),
     **dict.fromkeys([ops.SUM, ops.MEAN, ops.MAX, ops.MIN, ops.PERMUTE], _reduction),
-    **dict.fromkeys([ops.CONCAT, ops.REPEAT], _by_rows(4, 2)),
-    ops.PAD: _by_rows(4, 1),
+    **dict.fromkeys([ops.CONCAT, ops.REPEAT], _through_rows(2)),
+    ops.PAD: _pad,
     ops.TO_LAYOUT: _by_rows(4),
     ops.CONCAT_HEADS: _by_rows(2),
     ops.UPDATE_CACHE: _by_rows(80),

@@ -86,7 +86,8 @@ def conv2d(e: Emitter, node: Value) -> None:
     image, attrs = _pixels(e, x)
     storage = image.spec.storage
     top, left, bottom, right = node.attrs["padding"]
-    config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
+    # The buffer for indices that come from DRAM is too small when the result's rows are very short.
+    config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": node.shape[2] > 2}
     config["act_block_h_override"] = CONV_BLOCK_ROWS
     if user := _activation(e, node):
         config["activation"] = fused_activation(user.op.name)
