@@ -257,6 +257,7 @@ CONVOLUTIONS = {
     "1-d": ((2, 4, 9), (6, 4, 3), {"window_strides": (2,), "padding": [(2, -1)]}),
     "3-d": ((1, 2, 4, 5, 6), (3, 2, 2, 3, 1), {"window_strides": (2, 1, 2), "padding": "SAME"}),
     "grouped": ((1, 8, 8, 8), (4, 4, 2, 2), {"feature_group_count": 2, "rhs_dilation": (2, 2)}),
+    "narrow": ((2, 2, 32, 2), (3, 2, 2, 2), {"window_strides": (1, 2)}),
     "batch groups": ((4, 3, 6, 6), (4, 3, 3, 3), {"batch_group_count": 2}),
     "transposed": (
         (1, 3, 5, 5),

@@ -128,7 +128,7 @@ def _signs_differ(rest: Value, divisor: Value) -> Value:
 def mod(a: Operand, b: Value) -> Value:
     """The remainder with the divisor's sign, as in Python. `fmod` has the dividend's."""
     rest = fmod(a, b)
-    return rest if b.dtype.is_unsigned else where(_signs_differ(rest, b), rest + b, rest)
+    return rest if b.dtype.is_unsigned else rest + where(_signs_differ(rest, b), b, 0)
 
 
 def floor_divide(a: Operand, b: Value) -> Value:
@@ -137,4 +137,4 @@ def floor_divide(a: Operand, b: Value) -> Value:
         return a / b
     rest = fmod(a, b)
     quotient = round_half_even((a - rest) / b) if b.dtype.is_float else a / b
-    return where(_signs_differ(rest, b), quotient - 1, quotient)
+    return quotient - cast(_signs_differ(rest, b), b.dtype)

@@ -97,6 +97,18 @@ def attention(node: Value) -> Value | None:
     return kernels.ATTENTION(q, k, v, *masks, is_causal=causal, scale=scale)
 
 
+@RULES.on(ops.CONV2D)
+def narrow_convolution(node: Value) -> Value | None:
+    """The kernel's table of rows overflows if they are shorter than three pixels."""
+    if (missing := 3 - node.shape[2]) <= 0:
+        return None
+    *others, right = node.attrs["padding"]
+    padding = (*others, right + missing * node.attrs["stride"][1])
+    return tt.slice_axis(
+        node.op(*node.operands, **node.attrs | {"padding": padding}), 2, 0, -missing
+    )
+
+
 @RULES.on(ops.MAX_POOL2D)
 def max_pool(node: Value) -> Value | None:
     (x,), attrs = node.operands, node.attrs

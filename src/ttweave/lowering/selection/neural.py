@@ -86,8 +86,7 @@ def conv2d(e: Emitter, node: Value) -> None:
     image, attrs = _pixels(e, x)
     storage = image.spec.storage
     top, left, bottom, right = node.attrs["padding"]
-    # The buffer for indices that come from DRAM is too small when the result's rows are very short.
-    config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": node.shape[2] > 2}
+    config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
     config["act_block_h_override"] = CONV_BLOCK_ROWS
     if user := _activation(e, node):
         config["activation"] = fused_activation(user.op.name)
