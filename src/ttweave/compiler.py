@@ -56,7 +56,7 @@ class Executable:
     def binary(self) -> bytes:
         """The flatbuffer."""
         self.module.weights_id = weights_file.fingerprint(self.weights) if self.weights else None
-        with _without_collection():
+        with _compiling():
             return encode_module(self.module)
 
     @property
@@ -103,13 +103,15 @@ class Executable:
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def _compiling() -> Iterator[None]:
     """A compile makes many objects and little garbage; the cycle collector would scan them, and
-    the framework's, again and again."""
+    the framework's, again and again. Running out of memory is a refusal like any other."""
     enabled = gc.isenabled()
     gc.disable()
     try:
         yield
+    except MemoryError:
+        raise CompileError("the model's tables need more memory than this machine has") from None
     finally:
         if enabled:
             gc.enable()
@@ -139,7 +141,7 @@ def read_graph(
     model: Any, example_inputs: Sequence[Any], frontend: str | None, options: Options
 ) -> Graph:
     options.progress("reading")
-    with _without_collection():
+    with _compiling():
         graph = frontends.read(model, example_inputs, frontend, options)
     if options.weights:
         from ttweave.frontends.weights import bind_weights
@@ -153,7 +155,7 @@ def compile_graph(graph: Graph, options: Options) -> Executable:
     """Optimises the graph in place."""
     path = options.system_desc
     system = read_system(path) if path else built_in_system(options.arch or "blackhole")
-    with _without_collection():
+    with _compiling():
         options.progress("optimising")
         graph = optimize(graph, options)
         _dump(options, "1-optimised", graph)

@@ -239,8 +239,8 @@ def assert_flatc_agrees(path, checkout):
 
 
 @pytest.mark.skipif(
-    not (os.environ.get("TT_MLIR_HOME") and shutil.which("flatc")),
-    reason="needs flatc, and a tt-mlir checkout in TT_MLIR_HOME",
+    not (os.environ.get("TT_MLIR") and shutil.which("flatc")),
+    reason="needs flatc, and a tt-mlir checkout in TT_MLIR",
 )
 def test_flatc_reads_every_op_as_meant(tmp_path):
     from core.test_known_faults import every_kind
@@ -295,8 +295,8 @@ def test_flatc_reads_every_op_as_meant(tmp_path):
     for function, *arrays in programs:
         executable = ttweave.compile(function, *arrays)
         seen |= {i.op.name for program in executable.module.programs for i in program.instructions}
-        assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], os.environ["TT_MLIR_HOME"])
+        assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], os.environ["TT_MLIR"])
     cache = ttweave.compile(CACHE_UPDATE)
     seen |= {i.op.name for i in cache.module.main.instructions}
-    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], os.environ["TT_MLIR_HOME"])
+    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], os.environ["TT_MLIR"])
     assert sorted(set(DEVICE_OPS) - seen) == []

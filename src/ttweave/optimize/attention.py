@@ -272,9 +272,14 @@ def constant_mask(node: Value) -> Value | None:
 
 
 def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
+    """Row by row, since a mask for long sequences is large."""
     if mask is None:
         return None
-    mask = mask.astype(np.float32)
     if not mask.any():
         return False
-    return True if np.where(np.tri(tokens, keys), mask == 0, mask <= _HIDES).all() else None
+    rows = np.broadcast_to(mask, (*mask.shape[:2], tokens, keys))
+    for i in range(tokens):
+        row = rows[:, :, i].astype(np.float32)
+        if row[..., : i + 1].any() or not (row[..., i + 1 :] <= _HIDES).all():
+            return None
+    return True
