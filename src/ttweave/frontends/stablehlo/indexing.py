@@ -2,8 +2,7 @@
 dropped, its whole window at once."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,13 @@ from ttweave.canonical_ir import Value, known, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import I32, Shape
 from ttweave.errors import CompileError
+from ttweave.frontends.decompositions.slices import (
+    clamped,
+    cut_to_window,
+    find_places,
+    gather_windows,
+    result_order,
+)
 from ttweave.frontends.stablehlo.converter import Site, converts, sizes
 
 _MAX_SERIAL_UPDATES = 1024
@@ -24,16 +30,8 @@ _COMBINERS = {
 }
 
 
-def _wide(index: Value) -> Value:
-    return tt.cast(index, I32) if index.dtype.bits < 32 else index
-
-
-def _clamped(start: Value, last: int) -> Value:
-    return tt.cast(tt.clamp(_wide(start), 0, last), I32)
-
-
 def _window(start: Value, size: int, extent: int) -> Value:
-    return _clamped(start, extent - size) + tt.iota(start.graph, (size,), 0)
+    return clamped(start, extent - size) + tt.iota(start.graph, (size,), 0)
 
 
 @converts("dynamic_slice")
@@ -57,62 +55,6 @@ def dynamic_update_slice(_: Site, x: Value, update: Value, *starts: Value) -> Va
     return update
 
 
-class _Places(NamedTuple):
-    """Where windows lie. Each of `positions` indexes one of `axes`, and has the shape `batch`,
-    then a window size for each of `axes`. `order` brings those axes to the front."""
-
-    axes: list[int]
-    order: list[int]
-    positions: list[Value]
-    batch: Shape
-    inside: Value | None
-
-
-def _places(
-    x: Value,
-    indices: Value,
-    window: Shape,
-    paired: dict[int, int],
-    indexed: Sequence[int],
-    vector_axis: int,
-) -> _Places:
-    """`paired` maps a batching axis of `x` to that of the indices."""
-    indices = tt.moveaxis(
-        tt.unsqueeze(indices, -1) if vector_axis == indices.rank else indices, vector_axis, -1
-    )
-    batch, starts, inside = indices.shape[:-1], {}, None
-    for axis, partner in paired.items():
-        starts[axis] = tt.iota(x.graph, batch, partner - (partner > vector_axis))
-    for component, axis in enumerate(indexed):
-        start = _wide(tt.reshape(tt.slice_axis(indices, -1, component, component + 1), batch))
-        last = x.shape[axis] - window[axis]
-        fits = (start >= 0) & (start <= max(last, 0))
-        inside = inside & fits if inside else fits
-        if last:
-            starts[axis] = _clamped(start, last)
-    axes = sorted(starts)
-    shape = (*batch, *(window[axis] for axis in axes))
-    positions = [
-        tt.reshape(starts[axis], batch + (1,) * len(axes))
-        + tt.unbroadcast(tt.iota(x.graph, shape, len(batch) + i))
-        for i, axis in enumerate(axes)
-    ]
-    order = axes + [axis for axis in range(x.rank) if axis not in axes]
-    return _Places(axes, order, [tt.broadcast_to(p, shape) for p in positions], batch, inside)
-
-
-def _leading(x: Value, window: Shape, places: _Places) -> Value:
-    """Cuts the axes that no index moves down to the window."""
-    ends = [x.shape[axis] if axis in places.axes else size for axis, size in enumerate(window)]
-    return tt.slice_box(x, [0] * x.rank, ends)
-
-
-def _result_order(batch_rank: int, window_axes: Sequence[int]) -> list[int]:
-    """Where each batch axis, and then each window axis, lies in the result or the updates."""
-    rank = batch_rank + len(window_axes)
-    return [axis for axis in range(rank) if axis not in window_axes] + list(window_axes)
-
-
 @converts("gather", "dynamic_gather")
 def gather(
     site: Site,
@@ -125,23 +67,9 @@ def gather(
 ) -> Value:
     offset_axes, collapsed, batching, index_batching, indexed, vector_axis = dimension_numbers
     window = sizes(dynamic[0]) if dynamic else slice_sizes
-    places = _places(
-        x, indices, window, dict(zip(batching, index_batching, strict=True)), indexed, vector_axis
-    )
-    x, batch, rank = _leading(x, window, places), places.batch, len(places.batch)
-    if not places.axes:
-        taken = tt.broadcast_to(x, batch + window)
-    elif len(places.axes) == 1:
-        (axis,) = places.axes
-        taken = tt.take(x, places.positions[0], axis)
-        taken = tt.permute(
-            taken, [*range(axis, axis + rank), *range(axis), *range(axis + rank, taken.rank)]
-        )
-    else:
-        taken = tt.take_at(tt.permute(x, places.order), places.positions)
-        taken = tt.permute(taken, [*range(rank), *(rank + a for a in tt.inverse(places.order))])
-    taken = tt.squeeze(taken, [rank + axis for axis in (*collapsed, *batching)])
-    return tt.permute(taken, tt.inverse(_result_order(rank, offset_axes)))
+    paired = dict(zip(batching, index_batching, strict=True))
+    places = find_places(x, indices, window, paired, indexed, vector_axis)
+    return gather_windows(x, window, places, (*collapsed, *batching), offset_axes)
 
 
 @converts("scatter")
@@ -162,7 +90,7 @@ def scatter(
         return list(targets)
     extents = iter([updates[0].shape[axis] for axis in window_axes])
     window = tuple(1 if axis in (*inserted, *batching) else next(extents) for axis in range(x.rank))
-    places = _places(
+    places = find_places(
         x, indices, window, dict(zip(batching, index_batching, strict=True)), indexed, vector_axis
     )
     rank, moved = len(places.batch), [x.shape[axis] for axis in places.axes]
@@ -179,13 +107,13 @@ def scatter(
 
     def as_rows(update: Value) -> Value:
         update = tt.reshape(
-            tt.permute(update, _result_order(rank, window_axes)), places.batch + window
+            tt.permute(update, result_order(rank, window_axes)), places.batch + window
         )
         return tt.reshape(
             tt.permute(update, [*range(rank), *(rank + a for a in places.order)]), (index.size, -1)
         )
 
-    slabs = [tt.permute(_leading(target, window, places), places.order) for target in targets]
+    slabs = [tt.permute(cut_to_window(target, window, places), places.order) for target in targets]
     tables = [tt.pad_axis(tt.reshape(slab, (rows, -1)), 0, 0, int(spare)) for slab in slabs]
     tables = _write(site, tables, index, list(map(as_rows, updates)), unique_indices)
     return [

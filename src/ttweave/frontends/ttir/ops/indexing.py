@@ -7,6 +7,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import I32, TensorType
+from ttweave.frontends.decompositions.slices import find_places, gather_windows
 from ttweave.frontends.limits import MAX_TABLE, check_shape, within
 from ttweave.frontends.ttir.converter import Converter, Ints, converts
 
@@ -97,23 +98,14 @@ def _gather_slices(
     fits = fits and 0 < len(set(mapped)) == len(mapped) == starts.shape[-1]
     require(fits, "the slices and their starts do not fit", slice_sizes, starts.type, x.type)
     check_shape(batch + slice_sizes)
-    order = [*mapped, *(axis for axis in range(x.rank) if axis not in mapped)]
-    places = []
-    for i, axis in enumerate(mapped):
+    for axis in mapped:
         within(slice_sizes[axis], MAX_TABLE, "the length of a slice at a computed position")
-        start = tt.clamp(tt.slice_axis(starts, -1, i, i + 1), 0, x.shape[axis] - slice_sizes[axis])
-        place = tt.reshape(start, batch + (1,) * len(mapped))
-        if slice_sizes[axis] > 1:
-            place += tt.iota(x.graph, replaced((1,) * len(mapped), i, slice_sizes[axis]), i)
-        places.append(place)
-    ends = [x.shape[axis] if axis in mapped else slice_sizes[axis] for axis in range(x.rank)]
-    taken = tt.take_at(tt.permute(tt.slice_box(x, [0] * x.rank, ends), order), places)
-    taken = tt.permute(taken, [*range(len(batch)), *(len(batch) + i for i in tt.inverse(order))])
-    taken = tt.squeeze(taken, [len(batch) + tt.axis_of(a, x.rank) for a in collapsed_slice_dims])
-    placed = [*(axis for axis in range(taken.rank) if axis not in offset_dims), *offset_dims]
-    fits = sorted(placed) == [*range(taken.rank)] and len(offset_dims) == taken.rank - len(batch)
+    dropped = tt.axes_of(collapsed_slice_dims, x.rank)
+    kept = x.rank - len(dropped)
+    fits = len(set(offset_dims) & set(range(len(batch) + kept))) == len(offset_dims) == kept
     require(fits, "offset_dims must place each axis of a slice", offset_dims)
-    return tt.permute(taken, tt.inverse(placed))
+    places = find_places(x, starts, slice_sizes, {}, mapped, len(batch))
+    return gather_windows(x, slice_sizes, places, dropped, offset_dims)
 
 
 GATHER_SLICES = Converter(_gather_slices, {}, broadcasts=False)
