@@ -191,7 +191,7 @@ def stateful(build, *arguments):
     return compile_graph(graph, Options())
 
 
-@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("batch", [1, 3, 4])
 def test_a_cache_entry_is_written_in_place(batch, device):
     def step(graph, cache, entry, position):
         graph.update(cache, new := tt.put(cache, position, entry, 2))
@@ -203,7 +203,7 @@ def test_a_cache_entry_is_written_in_place(batch, device):
         ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
         ("position", (1,), I32, Role.INPUT),
     )
-    assert ttnn_ops(executable)["update_cache"] == 1
+    assert ttnn_ops(executable)["update_cache"] == (batch != 3)
     model, expected = executable.load(device), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34):
         expected[:, :, position : position + 1] = entry = sample(

@@ -135,7 +135,9 @@ class Reader:
 
     def function(self, name: str) -> Block:
         if name not in self.functions:
-            blocks = self.declarations[name].regions[0].blocks if name in self.declarations else ()
+            blocks: Any = (
+                self.declarations[name].regions[0].blocks if name in self.declarations else ()
+            )
             if len(blocks) != 1:
                 raise CompileError(f"function @{name} must have a body of one block")
             self.functions[name] = self.block(blocks[0], 0)

@@ -165,7 +165,8 @@ def cache_entry(node: Value) -> Value | None:
         node.attrs == {"dim": 2, "scatter_reduce_type": "invalid"}
         and position.size == entry.shape[2] == 1
     )
-    if not (kept and plain) or size % TILE or length % TILE or batch > TILE:
+    # The kernel takes batch rows in pairs, and drops an odd one.
+    if not (kept and plain) or size % TILE or length % TILE or batch not in (1, 2, 4, 8, 16, 32):
         return None
     position = tt.clamp(tt.cast(position, I32), 0, length - 1)  # the kernel would write anywhere
     return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)

@@ -56,25 +56,26 @@ def _by_rows(rows: int, copies: int = 0) -> Model:
     return model
 
 
-def _through_rows(copies: int) -> Model:
-    """These ops go through row-major inside. L1 aligns a row to 16 bytes and DRAM to 64, and they
-    mix the two up, so only rows that suit both may be in L1."""
+def _through_rows(inner: Model) -> Model:
+    """For ops that work on rows. L1 aligns a row to 16 bytes and DRAM to 64, and these mix the two
+    up, so only rows that suit both may be in L1."""
 
     def model(i: Instruction, chip: Chip) -> Scratch | None:
         ragged = any(spec.shape[-1] * STORAGES[spec.storage].item_bytes % 64 for spec in _specs(i))
-        return None if ragged else _by_rows(4, copies)(i, chip)
+        return None if ragged else inner(i, chip)
 
     return model
 
 
 def _pad(i: Instruction, chip: Chip) -> Scratch | None:
     in_place = i.inputs[0].spec.grid == i.outputs[0].spec.grid
-    return (_streaming if in_place else _through_rows(1))(i, chip)
+    return (_streaming if in_place else _through_rows(_by_rows(4, 1)))(i, chip)
 
 
-def _reshape(i: Instruction, chip: Chip) -> Scratch:
+def _reshape(i: Instruction, chip: Chip) -> Scratch | None:
     before, after = _specs(i)
-    return _streaming(i, chip) if before.tiled else Scratch(_tile_row(before, after) // 2 + 64 * KB)
+    in_place = before.shape[-1] == after.shape[-1]
+    return (_streaming if before.tiled or in_place else _through_rows(_by_rows(1)))(i, chip)
 
 
 def _reduction(i: Instruction, chip: Chip) -> Scratch:
@@ -83,7 +84,7 @@ def _reduction(i: Instruction, chip: Chip) -> Scratch:
 
 def _slice(i: Instruction, chip: Chip) -> Scratch | None:
     aligned = not any(b % TILE for b in i.attrs["begins"][-2:]) and max(i.attrs["step"]) == 1
-    return (_streaming if aligned else _through_rows(2))(i, chip)
+    return (_streaming if aligned else _through_rows(_by_rows(4, 2)))(i, chip)
 
 
 def _embedding(i: Instruction, chip: Chip) -> Scratch:
@@ -154,7 +155,7 @@ MODELS: dict[DeviceOp, Model] = {
     ),
     **dict.fromkeys([*ops.BINARY, ops.WHERE], _elementwise),
     **dict.fromkeys([ops.SUM, ops.MEAN, ops.MAX, ops.MIN, ops.PERMUTE], _reduction),
-    **dict.fromkeys([ops.CONCAT, ops.REPEAT], _through_rows(2)),
+    **dict.fromkeys([ops.CONCAT, ops.REPEAT], _through_rows(_by_rows(4, 2))),
     ops.PAD: _pad,
     ops.TO_LAYOUT: _by_rows(4),
     ops.CONCAT_HEADS: _by_rows(2),
@@ -162,7 +163,7 @@ MODELS: dict[DeviceOp, Model] = {
     ops.ROTARY: _by_rows(12),
     ops.RESHAPE: _reshape,
     ops.SLICE: _slice,
-    ops.EMBEDDING: _embedding,
+    ops.EMBEDDING: _through_rows(_embedding),
     ops.MATMUL: _product,
     ops.LINEAR: _product,
     ops.ATTENTION: _attention,
