@@ -314,11 +314,12 @@ def test_a_training_step(device):
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1).mean()
 
     weights = {
-        "kernel": sample((4, 2, 3, 3), F32) / 4,
+        "kernel": np.round(sample((4, 2, 3, 3), F32) * 4) / 16,
         "dense": sample((36, 5), F32) / 6,
         "table": sample((5, 5), F32),
     }
-    arrays = weights, sample((3, 2, 6, 6), F32), np.array([1, 4, 1], I32)
+    # On short fractions the convolution is exact, so the same pixels win each pool everywhere.
+    arrays = weights, np.round(sample((3, 2, 6, 6), F32) * 4) / 4, np.array([1, 4, 1], I32)
     assert_like_jax(
         jax.value_and_grad(loss),
         *arrays,
