@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import networks
 import numpy as np
 import pytest
 from jax import lax, nn
@@ -260,3 +261,29 @@ def test_dead_loop_values_and_repeats_go():
         return kept * twin
 
     assert fused_ops(jax.jit(function), X) == {"sin": 3, "multiply": 1}
+
+
+def wide(function):
+    """From bfloat16 to bfloat16, through float32."""
+    return lambda x: function(x.astype(F32)).astype(BF16)
+
+
+HALF = X.astype(BF16)
+FUSED_FORMS = {
+    **{op: (wide(forms[0]), [HALF]) for op, forms in MATCHES.items()},
+    "attention": (ATTENTIONS["chosen"], [*qkv(BF16), KEEP]),
+    "rotary embedding and heads": (networks.decoder(BF16, 1), [sample((1, 32, 128), BF16)]),
+    "batch norm and activations": (networks.resnet(BF16), [sample((2, 3, 32, 32), BF16)]),
+}
+
+
+@pytest.mark.parametrize("name", FUSED_FORMS)
+def test_fused_and_unfused_agree(name, device):
+    function, arrays = FUSED_FORMS[name]
+    fused, unfused = (
+        ttweave.compile(function, *arrays, opt_level=level, precision="bf16" if level else "source")
+        for level in (2, 0)
+    )
+    assert ttnn_ops(fused).total() < ttnn_ops(unfused).total()
+    a, b = (executable.load(device).run(*arrays)[0].astype(F32) for executable in (fused, unfused))
+    assert np.linalg.norm(a - b) < 3e-2 * np.linalg.norm(b)
