@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import networks
 import numpy as np
@@ -77,9 +78,21 @@ def test_a_cnn_is_transposed_once():
 @pytest.mark.mock
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
-def test_passes_validation(name, dtype, arch, tmp_path):
+def test_passes_validation(name, dtype, tmp_path):
     function, arrays = NETWORKS[name](dtype)
-    ttweave.compile(function, *arrays, arch=arch).save(tmp_path / "model.ttnn")
+    ttweave.compile(function, *arrays).save(tmp_path / "model.ttnn")
     report = ttweave.check(tmp_path / "model.ttnn", quick=True)
     assert report.device_programs > report.ops / 2 > 0
+
+
+def test_a_plan_obeys_its_chips_sizes(tmp_path):
+    """Two activations of 50 MB fit in Blackhole's L1, and not in Wormhole's."""
+    x, weight = (
+        jax.ShapeDtypeStruct((24_576, 1024), jnp.bfloat16),
+        sample((1024, 1024), jnp.bfloat16),
+    )
+    for arch, grid, peak in [("blackhole", "11, 10", 2), ("wormhole", "8, 8", 1)]:
+        executable = ttweave.compile(lambda x: jnp.sin(jnp.cos(x @ weight)), x, arch=arch)
+        steps = ttweave.inspect(executable.save(tmp_path / "model.ttnn")[0]).steps
+        assert f"core_coord<{grid}>" in executable.ttnn
+        assert max(step.l1 for step in steps) == peak * 24_576 * 1024 * 2
