@@ -6,6 +6,7 @@ weights, and `load`, `inspect` and `verify` are timed through the API and the CL
 
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -45,10 +46,14 @@ def measure(path, folder):
         f"{ours / theirs:.1f}x",
     )
 
-    fresh = [ttweave.compile(path, dim=dim) for _ in range(5)]
-    ours = median_seconds(lambda: fresh.pop().save(folder / f"saved{len(fresh)}.ttnn"), 5)
-    copies = [folder / f"copy{i}" for i in range(5)]
-    theirs = median_seconds(lambda: shutil.copyfile(weights, copies.pop()), 5)
+    saves, copies = [], []
+    for _ in range(9):  # in turn, and removed each time, so that both meet the same page cache
+        save = partial(ttweave.compile(path, dim=dim).save, folder / "saved.ttnn")
+        saves.append(median_seconds(save, 1))
+        (folder / "saved.safetensors").unlink()
+        copies.append(median_seconds(partial(shutil.copyfile, weights, folder / "copy"), 1))
+        (folder / "copy").unlink()
+    ours, theirs = statistics.median(saves), statistics.median(copies)
     row(
         path.name,
         "save, beside a file copy",

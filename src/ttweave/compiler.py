@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -73,16 +74,21 @@ class Executable:
         if emit not in ("flatbuffer", "ttir", "ttnn", "python"):
             raise CompileError(f"emit must be flatbuffer, ttir, ttnn or python, got {emit!r}")
         path = Path(path)
-        content = self.binary if emit == "flatbuffer" else getattr(self, emit).encode()
+
+        def content() -> bytes:
+            return self.binary if emit == "flatbuffer" else str(getattr(self, emit)).encode()
+
         if not self.weights or emit in ("ttir", "ttnn"):
-            write_bytes(path, content)
+            write_bytes(path, content())
             return [path]
         beside = weights_file.weights_path(path)
         weights_file.refuse_foreign(beside)
-        identity = self.module.weights_id or weights_file.fingerprint(self.weights)
-        with replacing(path, beside) as (program, weights):
-            program.write_bytes(content)
-            weights_file.write_weights(weights, self.weights, identity)
+        with replacing(path, beside) as (program, weights), ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(weights_file.write_weights, weights, self.weights)
+            program.write_bytes(content())
+            identity = self.module.weights_id or weights_file.fingerprint(self.weights)
+            writing.result()
+            weights_file.stamp(weights, identity)
             weights.chmod(program.stat().st_mode)
         return [path, beside]
 

@@ -13,6 +13,8 @@ from ttweave.errors import CompileError
 from ttweave.files import reporting
 
 _KEY = "ttweave.weights"
+_BLANK = "?" * 32
+_HEAD = 256  # bytes; the metadata comes first in the header
 
 
 def weights_path(binary: Path) -> Path:
@@ -49,15 +51,22 @@ def refuse_foreign(path: Path) -> None:
 
 def _head(path: Path) -> bytes:
     with reporting("read", path), path.open("rb") as file:
-        return file.read(256) or _KEY.encode()  # an empty file holds nothing to lose
+        return file.read(_HEAD) or _KEY.encode()  # an empty file holds nothing to lose
 
 
-def write_weights(path: Path, arrays: Mapping[str, Array], identity: str) -> None:
+def write_weights(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Leaves room for the fingerprint, so that it can be computed meanwhile."""
     try:
         tensors = {name: contiguous(array) for name, array in arrays.items()}
-        safetensors.numpy.save_file(tensors, path, {_KEY: identity})
+        safetensors.numpy.save_file(tensors, path, {_KEY: _BLANK})
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from None
+
+
+def stamp(path: Path, identity: str) -> None:
+    with path.open("r+b") as file:
+        file.seek(file.read(_HEAD).index(_BLANK.encode()))
+        file.write(identity.encode())
 
 
 def read_weights(path: Path, identity: str) -> dict[str, Array]:
