@@ -136,7 +136,7 @@ def run(binary: Path, inputs: Path | None, output: Path, device: str) -> None:
 
 @main.command()
 @click.argument("binary", type=_FILE)
-@click.option("--quick", is_flag=True, help="Validate only: build no kernels, allocate nothing.")
+@click.option("--quick", is_flag=True, help="Only validate each call; misses a lack of memory.")
 def check(binary: Path, quick: bool) -> None:
     """Has TT-NN validate and allocate a binary, on its mock device."""
     with _progress("checking on the mock device"):

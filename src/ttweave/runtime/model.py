@@ -132,7 +132,7 @@ def load(
 def check(path: str | os.PathLike[str], *, quick: bool = False) -> CheckReport:
     """Runs a binary on TT-NN's mock device, and raises `CompileError` where TT-NN refuses it.
 
-    `quick` only validates each call; it builds no kernels, and so misses a lack of memory.
+    `quick` only validates each call without running it, and so misses a lack of memory.
     """
     binary = read_bytes(Path(path))
     arch = decode_module(binary, path).system["chip_descs"][0]["arch"]
