@@ -255,6 +255,11 @@ def test_windows(dtype, device):
 
 CONVOLUTIONS = {
     "1-d": ((2, 4, 9), (6, 4, 3), {"window_strides": (2,), "padding": [(2, -1)]}),
+    "1-d depthwise": (
+        (2, 4, 12),
+        (4, 1, 4),
+        {"window_strides": (1,), "padding": [(3, 0)], "feature_group_count": 4},
+    ),
     "3-d": ((1, 2, 4, 5, 6), (3, 2, 2, 3, 1), {"window_strides": (2, 1, 2), "padding": "SAME"}),
     "grouped": ((1, 8, 8, 8), (4, 4, 2, 2), {"feature_group_count": 2, "rhs_dilation": (2, 2)}),
     "narrow": ((2, 2, 32, 2), (3, 2, 2, 2), {"window_strides": (1, 2)}),
@@ -265,6 +270,23 @@ CONVOLUTIONS = {
         {"lhs_dilation": (2, 2), "padding": [(2, 1), (0, 3)]},
     ),
 }
+
+
+@pytest.mark.parametrize("dtype", [F32, jnp.bfloat16])
+def test_depthwise_convolution_of_a_row_with_stored_weights(dtype, device):
+    kernel = sample((64, 1, 4), dtype, 1)
+    convolve = lambda x: lax.conv_general_dilated(  # noqa: E731
+        x, kernel, (1,), [(3, 0)], feature_group_count=64
+    )
+    assert_like_jax(convolve, sample((1, 64, 33), dtype), device=device, tolerance=3e-2)
+
+
+def test_depthwise_convolution_of_a_padded_row_is_exact_on_small_integers(device):
+    image, kernel = (np.round(4 * sample(shape, F32)) for shape in [(1, 32, 1, 40), (32, 1, 1, 3)])
+    convolve = lambda x, w: lax.conv_general_dilated(  # noqa: E731
+        x, w, (1, 1), [(2, 1), (1, 1)], feature_group_count=32
+    )
+    assert_like_jax(convolve, image, kernel, device=device, tolerance=0)
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
