@@ -66,6 +66,7 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
                 help="Default: blackhole.",
             ),
             click.option("--system-desc", type=_FILE, help="A card's .ttsys, in place of --arch."),
+            click.option("--mesh", metavar="1x2", help="Rows and columns of chips. Default: one."),
             click.option(
                 "--dim", multiple=True, metavar="NAME=SIZE", help="Binds a symbolic size."
             ),

@@ -29,6 +29,7 @@ class Options:
     precision: str = "source"
     arch: str | None = None
     system_desc: Path | None = None
+    mesh: tuple[int, int] | None = None
     dim: Mapping[str, int] = field(default_factory=dict)
     input: Mapping[str, InputSpec] = field(default_factory=dict)
     weights: Path | None = None
@@ -58,7 +59,17 @@ def parse_options(**given: Any) -> Options:
         given[name] = Path(given[name])
     given["dim"] = {name: _size(name, size) for name, size in _pairs(given.get("dim", ()))}
     given["input"] = {name: _input(name, spec) for name, spec in _pairs(given.get("input", ()))}
+    if "mesh" in given:
+        given["mesh"] = _mesh(given["mesh"])
     return Options(**given)
+
+
+def _mesh(given: Any) -> tuple[int, int]:
+    """Takes "1x2" or (1, 2)."""
+    text = "x".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+    if not (found := re.fullmatch(r"([1-9][0-9]?)x([1-9][0-9]?)", text.lower().replace(" ", ""))):
+        raise CompileError(f"mesh must be rows and columns of chips, such as 1x2; got {given!r}")
+    return int(found[1]), int(found[2])
 
 
 def _pairs(given: Mapping[str, Any] | Iterable[str]) -> list[tuple[str, Any]]:
