@@ -14,16 +14,19 @@ from ttweave.lowering.legalize import (
     indexing,
     integers,
     neural,
+    products,
+    quotients,
     reductions,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
 
 _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + floats.RULES
-_RULES += reductions.RULES + indexing.RULES + neural.RULES
+_RULES += quotients.RULES + reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 
 
 def legalize(graph: Graph, *, fuse: bool) -> None:
     if fuse:
         rewrite(graph, fused.RULES)
+    quotients.correct_decisive(graph)
     rewrite(graph, _RULES)

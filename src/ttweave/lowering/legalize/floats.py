@@ -95,18 +95,6 @@ def gelu_by_tanh(node: Value) -> Value | None:
     return tt.cast(x * gate, node.dtype)
 
 
-@RULES.on(ops.DIV)
-def divide(node: Value) -> Value | None:
-    """The float32 kernel mishandles a divisor that is zero or infinite, that is, twice itself."""
-    a, b = node.operands
-    if node.dtype is BF16 or math.isfinite(splat(b) or math.inf):
-        return kernels.DIVIDE(a, b)
-    if node.dtype is not F32:
-        return None
-    extreme = a * kernels.LOSING_NAN[ops.RECIPROCAL](b)
-    return tt.where(tt.equal(b + b, b), extreme, kernels.DIVIDE(a, b))
-
-
 @RULES.on(ops.POW)
 def power(node: Value) -> Value | None:
     """The kernel is right for a finite, non-zero base and a finite exponent."""

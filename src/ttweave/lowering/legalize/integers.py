@@ -1,7 +1,4 @@
-"""Exact int32 division, shifts, powers and products, which TT-NN lacks or sends through floats."""
-
-import operator
-from functools import reduce
+"""Exact int32 division, shifts and powers, which TT-NN lacks or sends through floats."""
 
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
@@ -14,8 +11,6 @@ from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone
 
 RULES = Rules()
-
-_PRODUCTS_AT_ONCE = 1 << 22
 
 
 def _truncated_remainder(a: Value, b: Value) -> Value:
@@ -92,32 +87,3 @@ def clamp(node: Value) -> Value | None:
     if index and x.operands[:2] == [index < 0, index + (high + 1)]:
         return elementwise(kernels.MODULO, kernels.CLAMP(index, min=-high - 1, max=high), high + 1)
     return kernels.CLAMP(x, min=low, max=high)
-
-
-@RULES.on(ops.MATMUL, ops.LINEAR)
-def product(node: Value) -> Value | None:
-    """The matrix unit is exact on 4-bit digits, so bytes take four products. Anything wider is
-    multiplied and summed elementwise."""
-    if node.dtype is not I32:
-        return None
-    a, b, *bias = node.operands
-    inner = a.shape[-1]
-    if within(a, -255, 255) and within(b, -255, 255) and inner <= 1 << 16:
-        terms = [
-            kernels.TYPECAST(tt.matmul(x, y), dtype=I32) * (left * right)
-            for left, x in _digits(a)
-            for right, y in _digits(b)
-        ]
-    else:
-        step = max(1, _PRODUCTS_AT_ONCE // node.size, inner // 64)
-        terms = []
-        for start in range(0, inner, step):
-            rows = tt.unsqueeze(tt.slice_axis(a, -1, start, start + step), -1)
-            columns = tt.unsqueeze(tt.slice_axis(b, -2, start, start + step), -3)
-            terms.append(tt.sum(rows * columns, -2))
-    return reduce(operator.add, [*terms, *bias])
-
-
-def _digits(x: Value) -> list[tuple[int, Value]]:
-    low = x & 15
-    return [(1, tt.cast(low, F32)), (16, tt.cast(x - low, F32) * (1 / 16))]

@@ -109,21 +109,6 @@ def narrow_convolution(node: Value) -> Value | None:
     )
 
 
-@RULES.on(ops.CONV2D)
-def depthwise_row(node: Value) -> Value | None:
-    """TT-NN has a special kernel for a depthwise convolution of one row, which drops taps. A second
-    row of zero weights, which only ever meets padding, selects the general kernel."""
-    (x, weight, *bias), attrs = node.operands, node.attrs
-    if not x.shape[1] == weight.shape[2] == 1 or not attrs["groups"] == x.shape[3] == node.shape[3]:
-        return None
-    top, left, bottom, right = attrs["padding"]
-    taller = {
-        "padding": (top, left, bottom + top + 1, right),
-        "dilation": (top + 1, attrs["dilation"][1]),
-    }
-    return node.op(x, tt.pad_axis(weight, 2, 0, 1), *bias, **attrs | taller)
-
-
 @RULES.on(ops.MAX_POOL2D)
 def max_pool(node: Value) -> Value | None:
     (x,), attrs = node.operands, node.attrs

@@ -1,0 +1,85 @@
+"""Products that the matrix unit cannot do well enough.
+
+It reads about 11 bits of each factor, and rounds each term to 11 bits of the largest beside it, so
+splitting a float into a high and a low part gains nothing. The vector unit keeps every bit.
+"""
+
+import operator
+from functools import reduce
+
+from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import F32, I32
+from ttweave.device_ir import kernels
+from ttweave.device_ir.program import TILE, tiles
+from ttweave.lowering.legalize.bounds import within
+from ttweave.optimize.driver import Rules
+
+RULES = Rules()
+
+SHORT = TILE // 2
+"""A float32 sum of fewer terms is a rotation, a change of colour space or a filter more often than
+a layer. It needs its digits, and would leave the matrix unit mostly working on padding."""
+_TERMS_AT_ONCE = 1 << 22
+
+
+def _term_by_term(node: Value) -> Value:
+    """Multiplies and sums elementwise, in as many pieces as keep the terms to a bounded size."""
+    a, b, *bias = node.operands
+    inner = a.shape[-1]
+    columns_held = tiles(node.shape[-1]) * TILE
+    fitting = _TERMS_AT_ONCE // (node.size // node.shape[-1] * columns_held)
+    step = max(1, fitting // TILE * TILE, inner // 64)
+    terms = []
+    for start in range(0, inner, step):
+        rows = tt.slice_axis(a, -1, start, start + step)
+        columns = tt.slice_axis(b, -2, start, start + step)
+        if rows.shape[-1] == 1:
+            terms.append(rows * columns)
+        else:
+            terms.append(tt.sum(tt.unsqueeze(rows, -1) * tt.unsqueeze(columns, -3), -2))
+    return reduce(operator.add, [*terms, *bias])
+
+
+def _digits(x: Value) -> list[tuple[int, Value]]:
+    low = x & 15
+    return [(1, tt.cast(low, F32)), (16, tt.cast(x - low, F32) * (1 / 16))]
+
+
+@RULES.on(ops.MATMUL, ops.LINEAR)
+def product(node: Value) -> Value | None:
+    """The matrix unit is exact on 4-bit digits, so bytes take four products."""
+    a, b, *bias = node.operands
+    inner = a.shape[-1]
+    if node.dtype is not I32:
+        return _term_by_term(node) if node.dtype is F32 and inner < SHORT else None
+    if not (SHORT <= inner <= 1 << 16 and within(a, -255, 255) and within(b, -255, 255)):
+        return _term_by_term(node)
+    terms = [
+        kernels.TYPECAST(tt.matmul(x, y), dtype=I32) * (left * right)
+        for left, x in _digits(a)
+        for right, y in _digits(b)
+    ]
+    return reduce(operator.add, [*terms, *bias])
+
+
+@RULES.on(ops.CONV2D)
+def depthwise_row(node: Value) -> Value | None:
+    """TT-NN has a special kernel for a depthwise convolution of one row, which drops taps. A short
+    float32 filter is summed tap by tap. Otherwise a second row of zero weights, which only ever
+    meets padding, selects the general kernel."""
+    (x, weight, *bias), attrs = node.operands, node.attrs
+    if not x.shape[1] == weight.shape[2] == 1 or not attrs["groups"] == x.shape[3] == node.shape[3]:
+        return None
+    top, left, bottom, right = attrs["padding"]
+    width = weight.shape[3]
+    if node.dtype is F32 and width < SHORT and not top + bottom:
+        padded = tt.pad_axis(x, 2, left, right)
+        taps = tt.window_taps(padded, 2, width, attrs["stride"][1], attrs["dilation"][1])
+        gains = tt.split(tt.transpose(tt.reshape(weight, (-1, width))), [1] * width, 0)
+        return reduce(operator.add, [*map(operator.mul, taps, gains), *bias])
+    taller = {
+        "padding": (top, left, bottom + top + 1, right),
+        "dilation": (top + 1, attrs["dilation"][1]),
+    }
+    return node.op(x, tt.pad_axis(weight, 2, 0, 1), *bias, **attrs | taller)
