@@ -5,7 +5,10 @@ value of the source type (a uint32 as its bits). `element_types` reduces all ari
 float32 and bfloat16; the other modules replace what TT-NN lacks or gets wrong for those.
 """
 
+from collections.abc import Collection
+
 from ttweave.canonical_ir import Graph
+from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
     casts,
     element_types,
@@ -25,8 +28,10 @@ _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + float
 _RULES += quotients.RULES + reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 
 
-def legalize(graph: Graph, *, fuse: bool) -> None:
+def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> None:
+    """`lacking` names the device ops that the target runtime does not have."""
     if fuse:
-        rewrite(graph, fused.RULES)
+        recent = ADD_RMS_NORM.name not in lacking
+        rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)
     quotients.correct_decisive(graph)
     rewrite(graph, _RULES)

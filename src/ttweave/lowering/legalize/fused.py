@@ -11,6 +11,7 @@ from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private
 
 RULES = Rules()
+RESIDUAL_NORM = Rules()  # apart, since older runtimes lack its kernel
 
 _HEADS_FIRST = (0, 2, 1, 3)
 
@@ -172,7 +173,7 @@ def cache_entry(node: Value) -> Value | None:
     return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)
 
 
-@RULES.on(ops.RMS_NORM)
+@RESIDUAL_NORM.on(ops.RMS_NORM)
 def add_and_norm(node: Value) -> Value | None:
     """rms_norm(a + b) is one kernel, if nothing else needs the sum."""
     total, *affine = node.operands
