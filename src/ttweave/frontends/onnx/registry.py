@@ -225,7 +225,7 @@ class Converter:
 
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_FUNCTIONS: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
+_FUNCTIONS: dict[tuple[str, str], dict[int, "Callable[..., Any] | Converter"]] = {}
 
 
 def converts(*ops: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
@@ -243,7 +243,13 @@ def converts(*ops: str, since: int = 1, domain: str = "") -> Callable[[_Function
 def find_converter(domain: str, op: str, opset: int) -> Converter | None:
     versions = _FUNCTIONS.get((domain, op), {})
     since = max((version for version in versions if version <= opset), default=None)
-    return None if since is None else Converter(versions[since])
+    found = None if since is None else versions[since]
+    return found if found is None or isinstance(found, Converter) else Converter(found)
+
+
+def replace_converter(domain: str, op: str, converter: Converter) -> None:
+    """For every opset."""
+    _FUNCTIONS[domain, op] = {0: converter}
 
 
 _Choice = TypeVar("_Choice")
