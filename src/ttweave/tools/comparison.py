@@ -1,10 +1,15 @@
 """How far a result is from the expected one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ttweave.canonical_ir.types import Array, dtype_of
+from ttweave.canonical_ir import Graph
+from ttweave.canonical_ir.types import BF16, F16, Array, dtype_of
+from ttweave.errors import CompileError
+
+_MAX_ROWS = 64
 
 
 class Difference(NamedTuple):
@@ -39,3 +44,36 @@ def difference(actual: Array, expected: Array) -> Difference:
         a, b = a - a.mean(), b - b.mean()
         correlation = a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
     return Difference(float(np.abs(error).max()), float(relative), float(correlation), unequal)
+
+
+class Output(NamedTuple):
+    """One result, as a whole and for each index of its first axis."""
+
+    name: str
+    whole: Difference
+    rows: list[Difference]
+
+    @property
+    def worst(self) -> Difference:
+        return max((self.whole, *self.rows), key=lambda part: (part.unequal, part.relative))
+
+    def within(self, tolerance: float) -> bool:
+        return all(part.within(tolerance) for part in (self.whole, *self.rows))
+
+
+def compare_outputs(
+    names: Sequence[str], results: Sequence[Array], expected: Sequence[Array]
+) -> list[Output]:
+    if [result.shape for result in results] != [np.shape(array) for array in expected]:
+        raise CompileError("the source's results have other shapes than the compiled model's")
+    outputs = []
+    for name, actual, wanted in zip(names, results, expected, strict=True):
+        batched = actual.ndim > 1 and 1 < len(actual) <= _MAX_ROWS
+        rows = list(map(difference, actual, wanted)) if batched else []
+        outputs.append(Output(name, difference(actual, wanted), rows))
+    return outputs
+
+
+def default_tolerance(graph: Graph, device: str) -> float:
+    dtypes = {getattr(node.type, "dtype", None) for node in graph.nodes()}
+    return 5e-2 if BF16 in dtypes else 1e-2 if F16 in dtypes or device != "host" else 1e-4

@@ -4,31 +4,19 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir import Graph, Value, evaluate
-from ttweave.canonical_ir.types import BF16, F16, Array
+from ttweave.canonical_ir.types import Array
 from ttweave.compiler import compile_graph, read_graph
 from ttweave.device_ir.program import Port
-from ttweave.errors import CompileError
 from ttweave.frontends import as_model, find_frontend
 from ttweave.options import Options, parse_options
 from ttweave.runtime.transfer import checked
-from ttweave.tools.comparison import Difference, difference
+from ttweave.tools.comparison import Output, compare_outputs, default_tolerance
 from ttweave.tools.faults import Fault, Search
-
-_MAX_ROWS = 64
-
-
-class Output(NamedTuple):
-    name: str
-    whole: Difference
-    rows: list[Difference]
-
-    def within(self, tolerance: float) -> bool:
-        return all(part.within(tolerance) for part in (self.whole, *self.rows))
 
 
 @dataclass
@@ -83,24 +71,6 @@ def _seeded(port: Port, rng: np.random.Generator) -> Array:
     return np.asarray(numbers).astype(port.dtype.numpy)
 
 
-def _tolerance(graph: Graph, device: str) -> float:
-    dtypes = {getattr(node.type, "dtype", None) for node in graph.nodes()}
-    return 5e-2 if BF16 in dtypes else 1e-2 if F16 in dtypes or device != "host" else 1e-4
-
-
-def _compared(
-    ports: Sequence[Port], results: Sequence[Array], expected: Sequence[Array]
-) -> list[Output]:
-    if [result.shape for result in results] != [np.shape(array) for array in expected]:
-        raise CompileError("the source's results have other shapes than the compiled model's")
-    outputs = []
-    for port, actual, wanted in zip(ports, results, expected, strict=True):
-        batched = actual.ndim > 1 and 1 < len(actual) <= _MAX_ROWS
-        rows = list(map(difference, actual, wanted)) if batched else []
-        outputs.append(Output(port.name, difference(actual, wanted), rows))
-    return outputs
-
-
 def _unbound(graph: Graph) -> list[Value]:
     return [argument for argument in graph.arguments if argument.attrs["argument"].data is None]
 
@@ -132,9 +102,10 @@ def verify(
     arrays = [checked(port, named[port.name]) for port in loaded.inputs]
     reference, expected = _reference(model, example_inputs, frontend, chosen, imported, arrays)
     report = Verification(
-        reference, _tolerance(executable.graph, device) if tolerance is None else tolerance
+        reference, default_tolerance(executable.graph, device) if tolerance is None else tolerance
     )
-    report.outputs = _compared(loaded.outputs, results, expected)
+    names = [port.name for port in loaded.outputs]
+    report.outputs = compare_outputs(names, results, expected)
     if report.agrees:
         return report
     chosen.progress("looking for the cause")
@@ -142,7 +113,7 @@ def verify(
         "the optimiser" if chosen.precision == "source" else "the lower precision, or the optimiser"
     )
     for stage, graph in {"the frontend": imported, later: executable.graph}.items():
-        evaluated = _compared(loaded.outputs, evaluate(graph, *arrays), expected)
+        evaluated = compare_outputs(names, evaluate(graph, *arrays), expected)
         if not all(output.within(report.tolerance) for output in evaluated):
             report.stage = stage
             return report
@@ -164,6 +135,6 @@ def _reference(
     arrays: list[Array],
 ) -> tuple[str, list[Array]]:
     source = find_frontend(model, frontend)
-    if not source.packages:
+    if not source.runs_source():
         return "the imported graph in NumPy", evaluate(imported, *arrays)
     return f"its {source.name} source", source.call("run_source", model, examples, options, arrays)
