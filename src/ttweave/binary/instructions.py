@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ttweave.binary.ttnn_schema import SCHEMA
-from ttweave.device_ir import ops
+from ttweave.device_ir import collectives, ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.program import DRAM, HOST, L1, Instruction, Spec, Tensor
 
@@ -106,6 +106,10 @@ ENCODINGS = {
     ops.SPLIT_HEADS: _encoding("SplitQueryKeyValueAndSplitHeadsOp", "in", "q_out k_out v_out"),
     ops.UPDATE_CACHE: _encoding("UpdateCacheOp", "cache input update_index", ""),
     ops.CONCAT_HEADS: _encoding("ConcatenateHeadsOp", "in"),
+    **{
+        op: _encoding(f"{op.name.title().replace('_', '')}Op", "in")
+        for op in collectives.COLLECTIVES
+    },
 }
 # Attributes that sit in a table of their own, in the union `params`.
 _NESTED = {ops.SLICE: "SliceStaticOpParams", ops.CLAMP: "ClampScalarOpParams"}

@@ -17,29 +17,24 @@ from ttweave.binary.instructions import (
     decode_instruction,
     encode_instruction,
 )
-from ttweave.binary.reader import read_buffer
 from ttweave.binary.schema import Schema
 from ttweave.binary.system import checked_system
-from ttweave.binary.ttnn_schema import COMMIT, SCHEMA
-from ttweave.binary.writer import write_buffer
+from ttweave.binary.targets import read_binary, write_binary
+from ttweave.binary.ttnn_schema import SCHEMA
+from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
 from ttweave.canonical_ir.types import DTYPES
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import HOST, STORAGES, TILE, Module, Port, Program, Spec, Tensor
 from ttweave.errors import CompileError, Location
 
 FORMAT = 1
+MESH_FORMAT = 2  # a reader that knows only one chip must refuse it
 _SIGNATURE = "ttweave.signature"
-_ONE_CHIP = {"y": 1, "x": 1}
-_GET_DEVICE = {"mesh": _ONE_CHIP, "offset": {"y": 0, "x": 0}, "chip_ids": (0,), "out": DEVICE}
-_HEADER = Schema(
-    "", tables={"TTNNBinary": {"schema_hash": SCHEMA.tables["TTNNBinary"]["schema_hash"]}}
-)
 
 # Stand-ins of the right length, replaced in the finished bytes.
 _CHECKSUM, _PROGRAM_HASH = "checksum" + "?" * 24, "program-hash" + "?" * 20
 
 
-@cache
 def _layout(storage: str, tiled: bool, memory: str) -> dict[str, Any]:
     edge = TILE if tiled else 1
     described = {
@@ -52,7 +47,15 @@ def _layout(storage: str, tiled: bool, memory: str) -> dict[str, Any]:
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = rows, columns = mesh
+        self.device = {
+            "mesh": {"y": rows, "x": columns},
+            "offset": {"y": 0, "x": 0},
+            "chip_ids": tuple(range(rows * columns)),
+            "out": DEVICE,
+        }
+        self.layout = cache(_layout)  # its own, as the writer shares tables by their identity
         self.references: dict[Tensor, dict[str, Any]] = {}
         self.descriptions: dict[Spec, dict[str, Any]] = {}
 
@@ -62,9 +65,9 @@ class _Encoder:
             if spec not in self.descriptions:
                 self.descriptions[spec] = {
                     "shape": spec.shape,
-                    "mesh_shape": (1, 1),
-                    "layout": _layout(*spec[1:]),
-                    "shard_status": "Unsharded",
+                    "mesh_shape": self.mesh,
+                    "layout": self.layout(*spec[1:]),
+                    "shard_status": "Unsharded" if self.mesh == ONE_CHIP else "Presharded",
                     "local_shape": spec.shape,
                 }
             found = {"global_id": len(self.references) + 1, "desc": self.descriptions[spec]}
@@ -73,7 +76,7 @@ class _Encoder:
 
     def program(self, program: Program, stages: list[dict[str, str]]) -> dict[str, Any]:
         inputs = list(map(self.reference, program.inputs))
-        operations = [{"type": ("GetDeviceOp", _GET_DEVICE), "debug_info": "", "loc_info": ""}]
+        operations = [{"type": ("GetDeviceOp", self.device), "debug_info": "", "loc_info": ""}]
         for instruction in program.instructions:
             encoded = encode_instruction(instruction, self.reference)
             if instruction.op is ops.LOAD_CACHED:
@@ -88,7 +91,7 @@ class _Encoder:
             "dylibs": (),
             "debug_info": {"mlir_stages": stages, "golden_info": {"golden_map": ()}},
             "private": not stages,
-            "mesh_shape": _ONE_CHIP,
+            "mesh_shape": self.device["mesh"],
             "semaphore_inputs": (),
         }
 
@@ -97,28 +100,30 @@ def _digest(buffer: bytes) -> bytes:
     return xxhash.xxh3_128_hexdigest(buffer).encode()
 
 
-def encode_module(module: Module) -> bytes:
+def _port_fields(port: Port) -> dict[str, Any]:
+    return {name: value for name, value in vars(port).items() if value or name != "cuts"}
+
+
+def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
     signature = {
         "checksum": _CHECKSUM,
-        "format": FORMAT,
+        "format": FORMAT if module.mesh == ONE_CHIP else MESH_FORMAT,
         "notes": module.notes,
         "weights": module.weights_id,
-        "arguments": [vars(port) for port in module.arguments],
-        "results": [vars(port) for port in module.results],
+        "arguments": list(map(_port_fields, module.arguments)),
+        "results": list(map(_port_fields, module.results)),
     }
     text = json.dumps(signature, default=repr, separators=(",", ":"))
-    encoder = _Encoder()
+    encoder = _Encoder(module.mesh)
     programs = [encoder.program(module.main, [{"name": _SIGNATURE, "source": text}])]
     programs += [encoder.program(module.cached, [])] if module.cached else []
     content = {
         "version": {"major": 0, "minor": 9, "patch": 0},
-        "schema_hash": SCHEMA.hash,
-        "ttmlir_git_hash": COMMIT,
         "system_desc": module.system,
         "mlir": {"name": "ttnn", "source": ""},
         "programs": programs,
     }
-    buffer = write_buffer(SCHEMA, "TTNNBinary", b"TTNN", content)
+    buffer = write_binary(schema, content)
     # tt-mlir's runtime shares cached results between binaries whose program hashes are equal.
     buffer = buffer.replace(_PROGRAM_HASH.encode(), _digest(buffer))
     return buffer.replace(_CHECKSUM.encode(), _digest(buffer))
@@ -153,24 +158,27 @@ class _Decoder:
 def _port(fields: dict[str, Any]) -> Port:
     port = Port(**fields)
     dtype, location = DTYPES[fields["dtype"]], Location(*port.location)
-    return replace(port, shape=tuple(port.shape), dtype=dtype, location=location)
+    cuts = tuple((range(2)[axis], range(len(port.shape))[dim]) for axis, dim in port.cuts)
+    return replace(port, shape=tuple(port.shape), dtype=dtype, location=location, cuts=cuts)
+
+
+def _mesh(main: dict[str, Any]) -> Mesh:
+    rows, columns = main["mesh_shape"]["y"], main["mesh_shape"]["x"]
+    if min(rows, columns) < 1 or rows * columns > MAX_CHIPS:
+        raise ValueError(f"a mesh of {rows}x{columns} chips")
+    return rows, columns
 
 
 def decode_module(buffer: bytes, origin: object) -> Module:
     """`origin` names the buffer in errors."""
-    found = read_buffer(_HEADER, "TTNNBinary", b"TTNN", buffer, origin).get("schema_hash")
-    if found != SCHEMA.hash:
-        raise CompileError(
-            f"{origin} was written for the schema {found}, but this ttweave reads {SCHEMA.hash}"
-        )
-    root = read_buffer(SCHEMA, "TTNNBinary", b"TTNN", buffer, origin)
+    root = read_binary(buffer, origin)
     try:
         stages = root["programs"][0].get("debug_info", {}).get("mlir_stages", ())
         texts = [stage["source"] for stage in stages if stage["name"] == _SIGNATURE]
         if not texts:
             raise CompileError(f"{origin} was not written by ttweave; run it with tt-mlir's ttrt")
         signature = json.loads(texts[0])
-        if signature["format"] != FORMAT:
+        if signature["format"] not in (FORMAT, MESH_FORMAT):
             raise CompileError(
                 f"{origin} has format {signature['format']}; upgrade ttweave to open it"
             )
@@ -187,6 +195,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             checked_system(root["system_desc"], origin),
             signature["weights"],
             [tuple(note) for note in signature["notes"]],
+            _mesh(root["programs"][0]),
         )
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         raise CompileError(f"{origin} is damaged: {error!r}") from None

@@ -31,12 +31,15 @@ table SystemDescRoot: version:Version schema_hash:string ttmlir_git_hash:string
 """
 
 _PROGRAMS = """
-union OpType: BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp=18 RotaryEmbeddingOp=20
+union OpType: AllGatherOp=3 AllReduceOp=5
+  BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp=18 RotaryEmbeddingOp=20
   ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34
   EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp=39 EltwiseUnaryOp=40
   EmbeddingOp=42 FromDeviceOp=48 FullOp=49 GatherOp=51 GetDeviceOp=53 LayerNormOp=57 LinearOp=60
-  LoadCachedOp=61 MatmulOp=62 CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
-  PrepareConv2dWeightsOp=84 ReductionArgMaxOp=89 ReductionOp=90 RepeatOp=94 RMSNormOp=96
+  LoadCachedOp=61 MatmulOp=62 MeshPartitionOp=65
+  CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
+  PrepareConv2dWeightsOp=84 ReductionArgMaxOp=89 ReductionOp=90 ReduceScatterOp=92
+  RepeatOp=94 RMSNormOp=96
   ReshapeOp=97 ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp=107
   SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111 TypecastOp=114
   UpdateCacheOp=115
@@ -183,4 +186,15 @@ table UpdateCacheOp: cache:TensorRef input:TensorRef update_index:TensorRef batc
 table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig
 """
 
-SCHEMA = parse_schema(_HASH, _SYSTEM + _PROGRAMS + _MOVEMENT + _ELEMENTWISE + _COMPUTE)
+_MESH = """
+table AllGatherOp: in:TensorRef out:TensorRef all_gather_dim:i32 cluster_axis:u32 _
+  memory_config:MemoryConfig
+table AllReduceOp: in:TensorRef out:TensorRef reduce_type:u32 cluster_axis:u32 _
+  memory_config:MemoryConfig
+table ReduceScatterOp: in:TensorRef out:TensorRef scatter_dim:i32 reduce_type:u32 cluster_axis:u32 _
+  memory_config:MemoryConfig _ _ compute_config:ComputeConfig
+table MeshPartitionOp: in:TensorRef out:TensorRef dim:i32 cluster_axis:u32?
+  memory_config:MemoryConfig
+"""
+
+SCHEMA = parse_schema(_HASH, _SYSTEM + _PROGRAMS + _MOVEMENT + _ELEMENTWISE + _COMPUTE + _MESH)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
+from ttweave.canonical_ir.mesh import ONE_CHIP, along_axis, on_chip, on_each_chip
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 
@@ -18,7 +19,8 @@ def evaluate(graph: Graph, *inputs: Array) -> list[Array]:
 
 
 def compute(wanted: Sequence[Value], given: Mapping[Value, Array]) -> list[Array]:
-    """Evaluates `wanted` and whatever it needs, holding each array until its last use."""
+    """Evaluates `wanted` and whatever it needs, holding each array until its last use. On a
+    mesh, the answers are the first chip's."""
     order = post_order(wanted)
     pending = Counter([*wanted, *(operand for node in order for operand in node.operands)])
     arrays: dict[Value, Any] = {}
@@ -28,24 +30,41 @@ def compute(wanted: Sequence[Value], given: Mapping[Value, Array]) -> list[Array
         else:
             try:
                 operands = [arrays[operand] for operand in node.operands]
-                arrays[node] = node.op.compute(operands, node.attrs, node.type)
+                arrays[node] = _compute_node(node, operands)
             except CompileError as error:
                 raise error.at(node.location) from None
         for operand in node.operands:
             pending[operand] -= 1
             if not pending[operand]:
                 del arrays[operand]
-    return [arrays[value] for value in wanted]
+    return [on_chip(arrays[value], 0) for value in wanted]
+
+
+def _compute_node(node: Value, operands: list[Any]) -> Any:
+    op, attrs = node.op, node.attrs
+    if node.graph.mesh == ONE_CHIP:
+        return op.compute(operands, attrs, node.type)
+    if op.collective:
+        return along_axis(
+            lambda line: op.compute(line, attrs, (node.type,) * len(line)),
+            operands[0],
+            attrs["mesh"],
+            attrs["cluster_axis"],
+        )
+    return on_each_chip(lambda arrays: op.compute(arrays, attrs, node.type), operands)
 
 
 def known(value: Value) -> Array | None:
-    """The value's content if constants and weights decide it, however large they are."""
+    """The value's content if constants and weights decide it, however large they are, and
+    no other chip has a part in it."""
     if value.op is ops.CONSTANT:
         array: Array = value.attrs["value"].array
         return array
     if not value.static:
         return None
     for node in post_order([value]):
+        if node.op.collective or node in value.graph.cuts:
+            return None
         if node.op is ops.ARGUMENT:
             argument = node.attrs["argument"]
             if argument.data is None or argument.role is not Role.PARAMETER:

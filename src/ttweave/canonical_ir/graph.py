@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.mesh import ONE_CHIP, Cuts, Mesh
 from ttweave.canonical_ir.op import Dense, Op
 from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, dtype_of, tensor_type
 from ttweave.errors import UNKNOWN, CompileError, Location
@@ -152,6 +153,9 @@ class Graph:
 
     `roots` keeps what the function is run for: its outputs and effects, in order. New nodes take
     `location`; set it before converting each source op.
+
+    Each chip of the `mesh` runs the whole function. All get the same arguments, and the first one's
+    results count. Only in lowering do some of them stand for one chip's part; `cuts` has those.
     """
 
     def __init__(self, name: str = "main") -> None:
@@ -162,6 +166,9 @@ class Graph:
         self.table: dict[tuple[object, ...], Value] = {}
         self.fresh: list[Value] = []
         self.memo: dict[object, Any] = {}  # for rewrites: facts about values, which never change
+        self.mesh: Mesh = ONE_CHIP
+        self.cuts: dict[Value, Cuts] = {}
+        self.notes: list[tuple[str, Location]] = []  # for `inspect`
         self._names: set[str] = set()
 
     def argument(
@@ -247,7 +254,7 @@ class Graph:
             results = parent.op.compute(arrays, parent.attrs, parent.type)
             return self.constant(results[attrs["index"]])
         arrays = _constant_arrays(op, operands)
-        if arrays is None:
+        if arrays is None or op.collective:
             return None
         if op.elementwise:
             if np.broadcast(*arrays).size > FOLD_LIMIT:
@@ -264,6 +271,7 @@ class Graph:
         """A new graph with the same arguments. `convert(node, new operands)` may stand in for
         the plain copy of each node that has operands."""
         other = Graph(self.name)
+        other.mesh, other.notes = self.mesh, list(self.notes)
         copies: dict[Value, Value] = {}
         for argument in self.arguments:
             copy = copies[argument] = Value(other, ops.ARGUMENT, (), argument.attrs, argument.type)

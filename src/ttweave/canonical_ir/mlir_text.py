@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, mesh_name
 from ttweave.canonical_ir.op import Dense
 from ttweave.canonical_ir.types import Array, dtype_of, tensor_type
 from ttweave.errors import UNKNOWN, Location
@@ -27,6 +28,11 @@ def location_suffix(location: Location) -> str:
     if location == UNKNOWN:
         return ""
     return f" loc({quoted(location.op)}({quoted(location.place)}))"
+
+
+def module_header(mesh: Mesh) -> str:
+    meshes = f'ttcore.meshes = #ttcore.meshes<[<"mesh" = {mesh_name(mesh)}>]>'
+    return "module {" if mesh == ONE_CHIP else f"module attributes {{{meshes}}} {{"
 
 
 def _element(scalar: Array) -> str:

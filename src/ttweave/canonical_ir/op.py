@@ -54,6 +54,7 @@ class Op:
     gives the result type and raises on anything ill-formed, so it is the verifier too.
     `evaluate(*arrays, **attrs)` gets half floats as float32, unless the op only `moves` data.
     An op with several results returns a tuple from both, and is read through `ops.RESULT`.
+    A `collective` evaluates the arrays of a line of chips at once, and gives a result for each.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Op:
         elementwise: bool = False,
         commutative: bool = False,
         moves: bool = False,
+        collective: bool = False,
     ) -> None:
         self.name = name
         self.infer = infer
@@ -77,6 +79,7 @@ class Op:
         self.elementwise = elementwise
         self.commutative = commutative
         self.moves = moves
+        self.collective = collective
         self.attr_values: Callable[[Any], object] = itemgetter(*self.attrs) if self.attrs else len
         OPS[name] = self
 

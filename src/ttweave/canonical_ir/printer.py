@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
-from ttweave.canonical_ir.mlir_text import SPELLINGS, location_suffix, properties, quoted, spell
+from ttweave.canonical_ir.mlir_text import (
+    SPELLINGS,
+    location_suffix,
+    module_header,
+    properties,
+    quoted,
+    spell,
+)
 from ttweave.canonical_ir.op import Op
 
 
@@ -23,8 +30,14 @@ def _repeats(node: Value) -> dict[str, str]:
     return {"broadcast_dimensions": str(SPELLINGS["i64 array"](repeats))}
 
 
+def _adding(_: Value) -> dict[str, str]:
+    return {"reduce_type": str(SPELLINGS["reduction"]("sum"))}
+
+
 # Attributes that tt-mlir asks for, and that the canonical form fixes or implies.
 _IMPLIED: dict[Op, Callable[[Value], dict[str, str]]] = {
+    ops.ALL_REDUCE: _adding,
+    ops.REDUCE_SCATTER: _adding,
     ops.BROADCAST: _repeats,
     ops.LAYER_NORM: _norm,
     ops.RMS_NORM: _norm,
@@ -66,7 +79,7 @@ def print_graph(graph: Graph, *, locations: bool = True) -> str:
     types = ", ".join(str(root.type) for root in returned)
     return "\n".join(
         [
-            "module {",
+            module_header(graph.mesh),
             f"  func.func @main({arguments}) -> ({', '.join(map(_result, returned))}) {{",
             *lines,
             f"    return {values} : {types}" if returned else "    return",

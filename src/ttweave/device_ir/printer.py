@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ttweave.canonical_ir.mlir_text import SPELLINGS, location_suffix, properties, quoted
+from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
+from ttweave.canonical_ir.mlir_text import (
+    SPELLINGS,
+    location_suffix,
+    module_header,
+    properties,
+    quoted,
+)
 from ttweave.canonical_ir.op import Dense
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import (
@@ -26,8 +33,8 @@ from ttweave.device_ir.program import (
 
 _MEMORIES = {HOST: "system_memory", DRAM: "dram", L1: "l1"}
 _GET_DEVICE = (
-    '%device = "ttnn.get_device"() <{mesh_offset = #ttnn<mesh_offset 0x0>, '
-    "mesh_shape = #ttnn<mesh_shape 1x1>}> : () -> !ttnn.device"
+    '%device = "ttnn.get_device"() <{{mesh_offset = #ttnn<mesh_offset 0x0>, '
+    "mesh_shape = #ttnn<mesh_shape {}>}}> : () -> !ttnn.device"
 )
 _OPTIONAL_INPUTS = {ops.LAYER_NORM: 3, ops.RMS_NORM: 3, ops.ATTENTION: 5}
 
@@ -61,6 +68,7 @@ _SPELLINGS: dict[str, Callable[[Any], str | None]] = {
     "shape": lambda shape: f"#ttnn.shape<{'x'.join(map(str, shape))}>",
     "scalar": lambda union: SPELLINGS["f32" if union[0] == "FP" else "i32"](union[1]["value"]),
     "combiner": lambda name: SPELLINGS["reduction"](name.lower()),
+    "reduce type": lambda _: SPELLINGS["reduction"]("sum"),
     "compute": _settings("device_compute_kernel_config"),
     "blocks": _blocks,
     "convolution": _settings("conv2d_config"),
@@ -116,19 +124,21 @@ class _Printer:
         visibility, role = "private ", "const_eval"
         if program is self.module.main:
             visibility, role = "", "forward_device"
+            one_chip = self.module.mesh == ONE_CHIP
+            status = "" if one_chip else "ttcore.shard_status = #ttcore.shard_status<presharded>, "
             for port in self.module.arguments:
                 if port.slot is not None:
                     kind = "parameter" if port.kind == "parameter" else "input"
                     arguments[port.slot] += (
                         f" {{ttcore.argument_type = #ttcore.argument_type<{kind}>, "
-                        f"ttir.name = {quoted(port.name)}}}"
+                        f"{status}ttir.name = {quoted(port.name)}}}"
                     )
         results = ", ".join(self.types(program.outputs))
         yield (
             f"  func.func {visibility}@{program.name}({', '.join(arguments)}) -> ({results}) "
             f'attributes {{tt.function_type = "{role}"}} {{'
         )
-        yield f"    {_GET_DEVICE}"
+        yield f"    {_GET_DEVICE.format(mesh_name(self.module.mesh))}"
         count = 0
         for instruction in program.instructions:
             target = ""
@@ -178,4 +188,4 @@ def print_module(module: Module) -> str:
     body = [line for program in module.programs[::-1] for line in printer.function(program)]
     header = [f"#{name} = #ttnn.buffer_type<{name}>" for name in _MEMORIES.values()]
     header += [f"{alias} = {layout}" for layout, alias in printer.layouts.items()]
-    return "\n".join([*header, "module {", *body, "}\n"])
+    return "\n".join([*header, module_header(module.mesh), *body, "}\n"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttweave.canonical_ir import types
+from ttweave.canonical_ir.mesh import ONE_CHIP, Cuts, Mesh
 from ttweave.canonical_ir.types import DType, Shape
 from ttweave.errors import UNKNOWN, Location
 
@@ -102,6 +103,7 @@ class Port:
     weights file. A result's is output, state, print or assert; for the last two, `name` is the
     message. A result in `bits` holds the bit patterns of its elements, as integers. An input that
     is used as an index must lie within its `limits`, as the device would read anywhere.
+    On a mesh, `shape` is the whole array's, and `cuts` say which part each chip has.
     """
 
     name: str
@@ -113,6 +115,7 @@ class Port:
     bits: bool = False
     limits: tuple[int, int] | None = None
     location: Location = UNKNOWN
+    cuts: Cuts = ()
 
 
 @dataclass
@@ -120,6 +123,7 @@ class Module:
     """A compiled model. `main` starts by calling `cached`, if there is one, with `load_cached`.
 
     `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
+    Each chip of the `mesh` runs the programs; a tensor's `Spec` is that of one chip's own.
     """
 
     main: Program
@@ -129,6 +133,7 @@ class Module:
     system: dict[str, Any]
     weights_id: str | None = None
     notes: list[tuple[str, int, str]] = field(default_factory=list)
+    mesh: Mesh = ONE_CHIP
 
     @property
     def programs(self) -> list[Program]:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import Module, Program
 from ttweave.errors import CompileError, Location, unsupported
-from ttweave.lowering import signature
+from ttweave.lowering import mesh, signature
 from ttweave.lowering.legalize import legalize
 from ttweave.lowering.planning import plan
 from ttweave.lowering.programs import add_deallocations, split_cached, without_dead_code
@@ -21,10 +22,13 @@ def lower(
     source: Graph, system: dict[str, Any], options: Options, show: Callable[[Graph], None]
 ) -> tuple[Module, dict[str, Array]]:
     """The module and its weights by name. `source` stays as it is; `show` sees the kernel graph."""
-    graph = source.copy()
+    if source.mesh == ONE_CHIP:
+        graph = source.copy()
+    else:
+        graph, system = mesh.local_graph(source), mesh.system_of(source.mesh, system, options)
     results = signature.declare_results(graph)
     limits = signature.index_limits(graph)
-    legalize(graph, fuse=options.opt_level > 0)
+    legalize(graph, fuse=options.opt_level > 0, lacking=options.lacking)
     show(graph)
     emitter = Emitter(optimise=options.opt_level > 0, block_weights=options.precision == "bfp8")
     signature.declare_state(graph, emitter)
@@ -35,8 +39,8 @@ def lower(
     for port in arguments:
         port.limits = limits.get(port.name)
     main = Program("main", inputs, outputs, instructions)
-    module = Module(main, split_cached(main), arguments, ports, system)
-    notes: list[tuple[str, Location]] = graph.memo.get("notes", [])
+    module = Module(main, split_cached(main), arguments, ports, system, mesh=graph.mesh)
+    notes: list[tuple[str, Location]] = source.notes + graph.memo.get("notes", [])
     if options.opt_level == 2:
         options.progress("planning memory")
         notes += plan(module)

@@ -23,7 +23,17 @@ def refuse_float64(*values: Value) -> None:
 
 
 def _port(root: Value, name: str) -> Port:
-    return Port(name, _KINDS[root.op], root.shape, root.dtype, location=root.location)
+    port = _whole_port(root, name, _KINDS[root.op])
+    port.location = root.location
+    return port
+
+
+def _whole_port(value: Value, name: str, kind: str) -> Port:
+    """On a mesh, the value may be one chip's part of the array that the caller sees."""
+    cuts, shape = value.graph.cuts.get(value, ()), list(value.shape)
+    for axis, dim in cuts:
+        shape[dim] *= value.graph.mesh[axis]
+    return Port(name, kind, tuple(shape), value.dtype, cuts=cuts)
 
 
 def declare_results(graph: Graph) -> dict[Value, Port]:
@@ -148,9 +158,9 @@ def bind_arguments(
         tensor = emitter.inputs.get(leaf)
         if tensor is None and data is not None and role is not Role.STATE:
             continue
-        ports.append(Port(name, role.value, leaf.shape, leaf.dtype, stored=data is not None))
+        ports.append(_whole_port(leaf, name, role.value))
         if data is not None:
-            weights[name] = data
+            ports[-1].stored, weights[name] = True, data
             _refuse_wide_weight(ports[-1], data)
         if tensor is not None:
             ports[-1].slot = len(inputs)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ttweave.device_ir import ops
+from ttweave.device_ir import collectives, ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.program import HOST, STORAGES, Instruction, Spec
 
@@ -194,6 +194,15 @@ def _pad(c: Call) -> str:
     return c(*c.inputs, edges, c["value"], **c.named("use_multicore"))
 
 
+def _across(*dim: str) -> Callable[[Call], str]:
+    return lambda c: c(
+        *c.inputs,
+        *(c[name] for name in dim),
+        cluster_axis=c["cluster_axis"],
+        compute_kernel_config=c.compute,
+    )
+
+
 _COMBINERS = {"Sum": "'add'", "Prod": "'multiply'", "Invalid": None}
 _TAKE_DTYPE = "add subtract multiply divide eq ne lt le logical_and logical_or logical_xor"
 
@@ -260,4 +269,8 @@ CALLS: dict[DeviceOp, Callable[[Call], str]] = {
     ops.SPLIT_HEADS: lambda c: c(
         *c.inputs, **c.named("num_heads", "num_kv_heads", "transpose_key")
     ),
+    collectives.ALL_GATHER: _across("all_gather_dim"),
+    collectives.MESH_PARTITION: _across("dim"),
+    collectives.ALL_REDUCE: _across(),
+    collectives.REDUCE_SCATTER: _across("scatter_dim"),
 }

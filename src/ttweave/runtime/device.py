@@ -2,22 +2,40 @@
 
 import atexit
 import os
+import threading
 import traceback
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
+from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.program import HOST, L1_SMALL_SIZE, STORAGES, Module, Spec
 from ttweave.errors import UNKNOWN, CompileError
+from ttweave.runtime.mesh import Chips
 from ttweave.runtime.source import Source
 
 _FILE = "<ttweave program>"
 
 
-@cache
-def open_ttnn() -> tuple[Any, Any]:
-    """The `ttnn` package and the first device, which stays open until the process ends."""
+_opened: dict[Chips, tuple[Any, Any]] = {}
+_opening = threading.Lock()
+
+
+def open_ttnn(chips: Chips = Chips()) -> tuple[Any, Any]:  # noqa: B008  (it is immutable)
+    """The `ttnn` package and the first device or mesh, which stays open until the process ends."""
+    with _opening:
+        if not _opened:
+            _opened[chips] = _open(chips)
+        ((held, opened),) = _opened.items()
+    if held.mesh != chips.mesh or held.fabric < chips.fabric:
+        raise CompileError(
+            f"this process has a {mesh_name(held.mesh)} mesh open, and cannot open it again as "
+            f"{mesh_name(chips.mesh)}{' with its fabric' * chips.fabric}; use another process"
+        )
+    return opened
+
+
+def _open(chips: Chips) -> tuple[Any, Any]:
     # Without these, tt-metal listens on a port.
     os.environ.setdefault("TT_METAL_INSPECTOR", "0")
     os.environ.setdefault("TT_METAL_INSPECTOR_RPC", "0")
@@ -29,10 +47,16 @@ def open_ttnn() -> tuple[Any, Any]:
             "set TTWEAVE_TTNN_PYTHON to the Python of an environment that has it"
         ) from None
     try:
-        device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
+        if chips.fabric:
+            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+        if chips.mesh == ONE_CHIP:
+            device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
+        else:
+            device = ttnn.open_mesh_device(ttnn.MeshShape(*chips.mesh), l1_small_size=L1_SMALL_SIZE)
     except Exception as error:
-        raise CompileError(f"TT-NN could not open a device: {summary(error)}") from None
-    atexit.register(ttnn.close_device, device)
+        what = "device" if chips.mesh == ONE_CHIP else f"{mesh_name(chips.mesh)} mesh"
+        raise CompileError(f"TT-NN could not open a {what}: {summary(error)}") from None
+    atexit.register(ttnn.close_device if chips.mesh == ONE_CHIP else ttnn.close_mesh_device, device)
     return ttnn, device
 
 
@@ -45,7 +69,7 @@ class DeviceExecutor:
     """With `observe`, each instruction's results are passed to it as they are made."""
 
     def __init__(self, module: Module, observe: Callable[..., None] | None = None) -> None:
-        self.ttnn, self.device = open_ttnn()
+        self.ttnn, self.device = open_ttnn(Chips.of(module))
         self.source = Source(module, observed=observe is not None)
         self.names: dict[str, Any] = {}
         if observe:
@@ -87,3 +111,10 @@ class DeviceExecutor:
     def download(self, tensor: Any) -> Array:
         array: Array = self.names["download"](tensor)
         return array
+
+    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any:
+        return self.call("upload_parts", arrays, spec.shape, *self.placement(spec))
+
+    def download_parts(self, tensor: Any) -> Sequence[Array]:
+        parts: list[Array] = self.names["download_parts"](tensor)
+        return parts

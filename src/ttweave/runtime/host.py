@@ -1,13 +1,17 @@
 """The host executor. It holds each tensor in its stored type, and fails where TT-NN would: on a
-wrong layout, type or place, on a result that is not as declared, and on a freed tensor."""
+wrong layout, type or place, on a result that is not as declared, and on a freed tensor.
+On a mesh, a tensor that may differ between chips is an array for each."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, PerChip, along_axis, on_chip, on_each_chip
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir import ops
+from ttweave.device_ir.collectives import COLLECTIVES
 from ttweave.device_ir.program import BFLOAT8, STORAGES, Instruction, Module, Program, Spec, Tensor
 from ttweave.errors import CompileError
 from ttweave.runtime.host_kernels import KERNELS, block_rounded
@@ -24,20 +28,27 @@ class HostExecutor:
         self.module = module
 
     def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
-        return run_program(self.module.main, inputs, prepared)
+        return run_program(self.module.main, inputs, prepared, self.module.mesh)
 
     def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return run_program(self.module.programs[-1], inputs, ())
+        return run_program(self.module.programs[-1], inputs, (), self.module.mesh)
 
     def upload(self, array: Array, spec: Spec) -> Any:
         return array
 
-    def download(self, tensor: Array) -> Array:
-        return tensor
+    def download(self, tensor: Any) -> Array:
+        array: Array = on_chip(tensor, 0)
+        return array
+
+    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any:
+        return PerChip(arrays)
+
+    def download_parts(self, tensor: Any) -> Sequence[Array]:
+        return tensor if isinstance(tensor, PerChip) else [tensor]
 
 
 def run_program(
-    program: Program, inputs: Sequence[Array], prepared: Sequence[Array]
+    program: Program, inputs: Sequence[Array], prepared: Sequence[Array], mesh: Mesh
 ) -> list[Array]:
     live: dict[Tensor, Array] = dict(zip(program.inputs, inputs, strict=True))
 
@@ -51,17 +62,38 @@ def run_program(
             arrays = read(instruction.inputs)
             if instruction.op is ops.DEALLOCATE:
                 del live[instruction.inputs[0]]
+                continue
+            if instruction.op is ops.LOAD_CACHED:
+                results = prepared
+            elif mesh == ONE_CHIP:
+                results = execute(instruction, arrays)
             else:
-                loads = instruction.op is ops.LOAD_CACHED
-                results = prepared if loads else execute(instruction, arrays)
-                live.update(zip(instruction.outputs, results, strict=True))
+                results = _execute_on_mesh(instruction, arrays, mesh)
+            live.update(zip(instruction.outputs, results, strict=True))
         except CompileError as error:
             raise error.at(instruction.location) from None
     return read(program.outputs)
 
 
+def _execute_on_mesh(instruction: Instruction, tensors: list[Any], mesh: Mesh) -> list[Any]:
+    if instruction.op in COLLECTIVES:
+        kernel = partial(KERNELS[instruction.op], instruction)
+        axis = instruction.attrs["cluster_axis"]
+        parts = along_axis(lambda line: kernel(*line), tensors[0], mesh, axis)
+        return [PerChip(_as_declared(instruction, part)[0] for part in parts)]
+    if instruction.op is ops.UPDATE_CACHE:  # the host reads the position, from the first chip
+        tensors[2] = on_chip(tensors[2], 0)
+    results: list[Any] = on_each_chip(partial(execute, instruction), tensors)
+    if isinstance(results, PerChip):
+        return [PerChip(parts) for parts in zip(*results, strict=True)]
+    return results
+
+
 def execute(instruction: Instruction, arrays: Sequence[Array]) -> list[Array]:
-    computed = KERNELS[instruction.op](instruction, *arrays)
+    return _as_declared(instruction, KERNELS[instruction.op](instruction, *arrays))
+
+
+def _as_declared(instruction: Instruction, computed: Any) -> list[Array]:
     count = len(instruction.outputs)
     results = list(computed) if count > 1 else [computed][:count]
     for i, tensor in enumerate(instruction.outputs):

@@ -8,7 +8,7 @@ import numpy as np
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import OPS, Dense, Op
 from ttweave.canonical_ir.types import Array, dtype_of, tensor_type
-from ttweave.device_ir import kernels, ops
+from ttweave.device_ir import collectives, kernels, ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.printer import constant_array
 from ttweave.device_ir.program import STORAGES, Instruction
@@ -100,6 +100,12 @@ def _unchanged(_: Instruction, x: Array) -> Array:
     return x
 
 
+def _across(instruction: Instruction, *line: Array) -> Any:
+    """Takes the array of each chip in a line, and gives each one's result."""
+    op, result = OPS[instruction.op.name], tensor_type((), dtype_of(line[0].dtype))
+    return op.compute(line, instruction.attrs, (result,) * len(line))
+
+
 def block_rounded(x: Array) -> Array:
     """bfloat8_b: each 16 numbers of a row share the largest exponent, and keep 7 bits below it."""
     width = x.shape[-1]
@@ -123,6 +129,7 @@ KERNELS: dict[DeviceOp, Kernel] = {
         kernels.CLAMP, i, x, **{end: i.attrs[end][1]["value"] for end in ("min", "max")}
     ),
     ops.UPDATE_CACHE: lambda _, *arrays: kernels.UPDATE_CACHE.evaluate(*arrays),
+    **dict.fromkeys(collectives.COLLECTIVES, _across),
     ops.FULL: _full,
     ops.CONSTANT: constant_array,
     ops.TYPECAST: _converting(kernels.TYPECAST),

@@ -10,33 +10,6 @@ from ttweave.device_ir import ops
 from ttweave.device_ir.program import HOST, Instruction, Module, Spec
 from ttweave.runtime.device import DeviceExecutor
 
-# What tt-metal needs to know of a P150 and of an N150: which rows or columns are fused off.
-_BOARDS = {
-    "Blackhole": (
-        "blackhole",
-        "p150",
-        0x40 << 36,
-        {"harvest": 192, "eth_harvesting": 288, "pcie_harvesting": 2},
-    ),
-    "Wormhole_b0": ("wormhole_b0", "n150", 0x18 << 36, {"harvest": 64}),
-}
-
-
-def cluster_description(arch: str) -> dict[str, Any]:
-    name, board, board_id, masks = _BOARDS[arch]
-    kinds = ("harvest", "dram_harvesting", "eth_harvesting", "pcie_harvesting", "l2cpu_harvesting")
-    return {
-        "arch": {0: name},
-        "chips": {},
-        "chip_unique_ids": {0: 1},
-        "ethernet_connections": [],
-        "chips_with_mmio": [{0: 0}],
-        "harvesting": {
-            0: {"noc_translation": True} | {f"{k}_mask": masks.get(k, 0) for k in kinds}
-        },
-        "boards": [[{"board_id": board_id}, {"board_type": board}, {"chips": [0]}]],
-    }
-
 
 class CheckReport(NamedTuple):
     """One call of the model: our ops, and the device programs that TT-NN makes of them."""

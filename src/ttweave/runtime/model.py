@@ -9,12 +9,14 @@ from typing import Any
 from ttweave.binary.modules import decode_module
 from ttweave.binary.weights import read_weights, weights_path
 from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.mesh import Mesh
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.program import Module, Port
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
 from ttweave.runtime.device import DeviceExecutor
 from ttweave.runtime.host import HostExecutor
+from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import CheckReport
 from ttweave.runtime.session import Session
 from ttweave.runtime.transfer import checked
@@ -39,7 +41,10 @@ class Model:
             raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
         if share_state and share_state.device != device:
             raise CompileError("models that share state must be on the same device")
+        if share_state and share_state.mesh != module.mesh:
+            raise CompileError("models that share state must be compiled for the same mesh")
         self.device: str = device
+        self.mesh: Mesh = module.mesh
         self.inputs = [p for p in module.arguments if not p.stored]
         self.outputs = [port for port in module.results if port.kind == "output"]
         self._returned = [port for port in module.results if port.kind != "state"]
@@ -50,7 +55,7 @@ class Model:
         if device == "host":
             self._session = Session(module, weights, HostExecutor(module), partner)
         elif os.environ.get(PYTHON) or os.environ.get("TT_METAL_SIMULATOR"):
-            self._session = RemoteSession(binary, dict(weights), partner)
+            self._session = RemoteSession(binary, dict(weights), partner, Chips.of(module))
         else:
             self._session = Session(module, weights, DeviceExecutor(module), partner)
 
@@ -135,6 +140,7 @@ def check(path: str | os.PathLike[str], *, quick: bool = False) -> CheckReport:
     `quick` only validates each call without running it, and so misses a lack of memory.
     """
     binary = read_bytes(Path(path))
-    arch = decode_module(binary, path).system["chip_descs"][0]["arch"]
-    report: CheckReport = Worker.shared(arch).request("check", binary, not quick)
+    module = decode_module(binary, path)
+    arch, chips = module.system["chip_descs"][0]["arch"], Chips.of(module, simulated=False)
+    report: CheckReport = Worker.shared(arch, chips).request("check", binary, not quick)
     return report

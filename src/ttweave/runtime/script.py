@@ -1,5 +1,7 @@
 """`--emit python`: a stand-alone script that needs `ttnn`, NumPy and safetensors, not ttweave."""
 
+from ttweave.canonical_ir.mesh import ONE_CHIP, regions
+from ttweave.device_ir.collectives import communicates
 from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
 from ttweave.runtime import calls
 from ttweave.runtime.source import Source
@@ -40,21 +42,27 @@ class Model:
             raise ValueError(f"input {name!r} must have shape {shape}, got {array.shape}")
         if dtype.endswith("int64") and not -(2**31) <= array.min() <= array.max() < 2**31:
             raise ValueError(f"input {name!r} does not fit the device's 32-bit integers")
-        tensor = upload(self.device, array.astype(dtype), *placement)
+        tensor = self.upload(name, array.astype(dtype), placement)
         if kind == "parameter":
             self.kept[name], self.prepared = tensor, None
         return tensor
+
+    def upload(self, name, array, placement):
+        return upload(self.device, array, *placement)
+
+    def download(self, index, tensor):
+        return download(tensor)
 
     def __call__(self, given):
         inputs = [self.tensor(*argument, given) for argument in ARGUMENTS]
         if self.prepared is None and PREPARED_FROM is not None:
             self.prepared = prepare(self.device, [inputs[slot] for slot in PREPARED_FROM])
         outputs, results, state = forward(self.device, inputs, self.prepared), {}, {}
-        for name, kind, shape, dtype, slot, bits in RESULTS:
+        for index, (name, kind, shape, dtype, slot, bits) in enumerate(RESULTS):
             if kind == "state":
                 state[name] = None if slot is None else outputs[slot]
                 continue
-            array = np.zeros(shape) if slot is None else download(outputs[slot])
+            array = np.zeros(shape) if slot is None else self.download(index, outputs[slot])
             array = array.astype(f"u{np.dtype(dtype).itemsize}" if bits else dtype)
             array = array.view(dtype).reshape(shape)
             if kind == "output":
@@ -65,23 +73,80 @@ class Model:
                 raise AssertionError(name)
         self.state.update(state)
         return results
+'''
 
+_ON_MESH = '''
+
+class MeshModel(Model):
+    """Gives each chip its part of an argument, and puts the parts of a result together."""
+
+    def upload(self, name, array, placement):
+        if name not in ARGUMENT_PARTS:
+            return upload(self.device, array, *placement)
+        return upload_parts(self.device, [array[part] for part in ARGUMENT_PARTS[name]], *placement)
+
+    def download(self, index, tensor):
+        if index not in RESULT_PARTS:
+            return download(tensor)
+        (_, kind, shape, *_), arrays = RESULTS[index], download_parts(tensor)
+        whole = np.ones(shape, arrays[0].dtype)
+        parts = RESULT_PARTS[index]
+        for part, array in reversed(list(zip(parts, arrays * len(parts)))):
+            held = whole[(*part, ...)]
+            array = array.reshape(held.shape)
+            held[...] = np.logical_and(held, array) if kind == "assert" else array
+        return whole
+'''
+
+_MAIN = """
 
 if __name__ == "__main__":
     from safetensors.numpy import load_file
 
     path = Path(__file__).with_suffix(".safetensors")
-    weights = load_file(path) if HAS_WEIGHTS else {}
-    device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
+    weights = load_file(path) if HAS_WEIGHTS else {{}}
+    {fabric}device = ttnn.open_{device}({which}, l1_small_size=L1_SMALL_SIZE)
     try:
-        np.savez(sys.argv[2], **Model(device, weights)(dict(np.load(sys.argv[1]))))
+        np.savez(sys.argv[2], **{model}(device, weights)(dict(np.load(sys.argv[1]))))
     finally:
-        ttnn.close_device(device)
-'''
+        ttnn.close_{device}(device)
+"""
 
 
 def _described(port: Port) -> str:
     return f"{port.name!a}, {port.kind!r}, {port.shape!r}, {port.dtype.numpy.name!r}"
+
+
+def _parts(module: Module) -> list[str]:
+    def parts(port: Port) -> str:
+        boxes = regions(port.shape, port.cuts, module.mesh)
+        spelled = ("".join(f"{part.start}:{part.stop}," for part in box) or "()" for box in boxes)
+        return f"[{', '.join(f'np.s_[{box}]' for box in spelled)}]"
+
+    return [
+        "# each chip's part of the arrays that are not simply copied",
+        "ARGUMENT_PARTS = {",
+        *(f"    {port.name!a}: {parts(port)}," for port in module.arguments if port.cuts),
+        "}",
+        "RESULT_PARTS = {",
+        *(
+            f"    {index}: {parts(port)},"
+            for index, port in enumerate(module.results)
+            if port.cuts or port.kind == "assert"
+        ),
+        "}",
+    ]
+
+
+def _driver(module: Module) -> str:
+    if module.mesh == ONE_CHIP:
+        return _DRIVER + _MAIN.format(
+            fabric="", device="device", which="device_id=0", model="Model"
+        )
+    fabric = "ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)\n    " * communicates(module)
+    shape = f"ttnn.MeshShape{module.mesh}"
+    main = _MAIN.format(fabric=fabric, device="mesh_device", which=shape, model="MeshModel")
+    return "\n".join([*_parts(module), _DRIVER + _ON_MESH + main])
 
 
 def write_script(module: Module) -> str:
@@ -107,4 +172,4 @@ def write_script(module: Module) -> str:
         f"L1_SMALL_SIZE = {L1_SMALL_SIZE}",
         "",
     ]
-    return _HEADER + Source(module).text.rstrip() + "\n" + "\n".join(lines) + _DRIVER
+    return _HEADER + Source(module).text.rstrip() + "\n" + "\n".join(lines) + _driver(module)

@@ -6,14 +6,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from ttweave.binary.weights import fingerprint
+from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.program import Module, Port, Spec
 from ttweave.errors import CompileError
+from ttweave.runtime.mesh import collect, deal
 from ttweave.runtime.transfer import declared, stored
 
 
 class Executor(Protocol):
-    """`main` and `cached` run the module's programs. `main` also gets what `cached` returned."""
+    """`main` and `cached` run the module's programs. `main` also gets what `cached` returned.
+
+    On a mesh, `upload` gives each chip a copy and `download` reads the first chip's. The parts of
+    a tensor are one array for each chip, or a single one that stands for all.
+    """
 
     def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
 
@@ -22,6 +28,10 @@ class Executor(Protocol):
     def upload(self, array: Array, spec: Spec) -> Any: ...
 
     def download(self, tensor: Any) -> Array: ...
+
+    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any: ...
+
+    def download_parts(self, tensor: Any) -> Sequence[Array]: ...
 
 
 class Session:
@@ -56,11 +66,17 @@ class Session:
         if port.slot is None:
             return None
         spec = self.specs[port.slot]
+        if port.cuts:
+            parts = deal(port, array, self.module.mesh)
+            return self.executor.upload_parts([stored(port, part, spec) for part in parts], spec)
         return self.executor.upload(stored(port, array, spec), spec)
 
     def download(self, port: Port, tensor: Any) -> Array:
         if tensor is None:
             return np.zeros(port.shape, port.dtype.numpy)
+        mesh = self.module.mesh
+        if port.cuts or (port.kind == "assert" and mesh != ONE_CHIP):
+            return declared(port, collect(port, self.executor.download_parts(tensor), mesh))
         return declared(port, self.executor.download(tensor))
 
     def read_state(self) -> dict[str, Array]:
@@ -107,6 +123,8 @@ class Session:
             if port.kind == "state":
                 if not port.stored and (array := next(given)) is not None:
                     self.write_state({port.name: array})
+                elif self.state[port.name][0].cuts != port.cuts:  # as the partner left it
+                    self.write_state({port.name: self.download(*self.state[port.name])})
                 fresh[port.slot] = self.state[port.name][1]
             elif port.stored:
                 continue

@@ -1,7 +1,9 @@
 """A module's programs as Python functions over `ttnn`."""
 
+from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import Instruction, Module, Program, Tensor
+from ttweave.runtime import mesh
 from ttweave.runtime.calls import CALLS, Call
 
 TRANSFERS = '''\
@@ -20,7 +22,8 @@ def upload(device, array, shape, dtype, layout, memory):
 
 
 def download(tensor):
-    tensor = tensor.cpu().to(ttnn.ROW_MAJOR_LAYOUT)
+    """On a mesh, the first chip's array."""
+    tensor = ttnn.get_device_tensors(tensor)[0].cpu().to(ttnn.ROW_MAJOR_LAYOUT)
     if tensor.dtype == ttnn.bfloat16:
         tensor = ttnn.to_dtype(tensor, ttnn.float32)
     return np.array(tensor.to_numpy())
@@ -45,7 +48,8 @@ class Source:
         if module.cached:
             body += self._function("prepare(device, inputs)", module.cached)
         body += self._function("forward(device, inputs, prepared)", module.main)
-        head = [*TRANSFERS.splitlines(), "", ""]
+        transfers = TRANSFERS + mesh.TRANSFERS * (module.mesh != ONE_CHIP)
+        head = [*transfers.splitlines(), "", ""]
         head += [f"{name} = {text}" for text, name in self._shared.items()]
         self.origins = {n: i for n, (_, i) in enumerate(body, len(head) + 1) if i}
         lines = [

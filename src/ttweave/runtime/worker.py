@@ -20,30 +20,36 @@ from pathlib import Path
 from typing import Any
 
 from ttweave.binary.modules import decode_module
+from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh
 from ttweave.errors import CompileError
+from ttweave.runtime.clusters import describe_cluster
 from ttweave.runtime.device import DeviceExecutor
-from ttweave.runtime.mock import check_module, cluster_description
+from ttweave.runtime.mesh import Chips
+from ttweave.runtime.mock import check_module
 from ttweave.runtime.session import Session
 
 PYTHON = "TTWEAVE_TTNN_PYTHON"
-_PATHS = ("TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH")
+_CLUSTER = "TT_METAL_MOCK_CLUSTER_DESC_PATH"
+_PATHS = ("TT_METAL_SIMULATOR", _CLUSTER)
 
 
 class Worker:
-    """With `mock_arch`, the child opens a mock device of that architecture."""
+    """With `mock_arch`, the child opens a mock device of that architecture. A process opens one set
+    of `chips` in its life, so each set has its own child, unless they are real."""
 
-    _running: dict[str | None, "Worker"] = {}  # noqa: RUF012
+    _running: dict[object, "Worker"] = {}  # noqa: RUF012
     _starting = threading.Lock()
 
     @classmethod
-    def shared(cls, mock_arch: str | None = None) -> "Worker":
+    def shared(cls, mock_arch: str | None, chips: Chips) -> "Worker":
+        key = (mock_arch, chips) if mock_arch or os.environ.get("TT_METAL_SIMULATOR") else None
         with cls._starting:
-            worker = cls._running.get(mock_arch)
+            worker = cls._running.get(key)
             if worker is None or worker.process.poll() is not None:
-                worker = cls._running[mock_arch] = cls(mock_arch)
+                worker = cls._running[key] = cls(mock_arch, chips.mesh)
             return worker
 
-    def __init__(self, mock_arch: str | None) -> None:
+    def __init__(self, mock_arch: str | None, mesh: Mesh) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="ttweave-")
         self.log = Path(self.folder.name, "log")
         self.lock = threading.Lock()
@@ -57,28 +63,36 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=self.folder.name,
-                    env=self.environment(mock_arch),
+                    env=self.environment(mock_arch, mesh),
                 )
         except OSError as error:
             raise CompileError(f"cannot start {python} ({PYTHON}): {error.strerror}") from None
         atexit.register(self.close)
 
-    def environment(self, mock_arch: str | None) -> Mapping[str, str]:
+    def environment(self, mock_arch: str | None, mesh: Mesh) -> Mapping[str, str]:
         variables = {"TT_LOGGER_LEVEL": "fatal", **os.environ}
         variables |= {
             name: os.path.abspath(variables[name]) for name in _PATHS if variables.get(name)
         }
         if mock_arch:
-            description = Path(self.folder.name, "cluster.yaml")
-            # JSON is YAML, once its numeric keys lose their quotes.
-            description.write_text(json.dumps(cluster_description(mock_arch)).replace('"0"', "0"))
-            variables["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(description)
+            variables[_CLUSTER] = self.describe(mock_arch, mesh)
             for name in ("TT_METAL_SIMULATOR", "TT_METAL_SLOW_DISPATCH_MODE"):
                 variables.pop(name, None)
         elif variables.get("TT_METAL_SIMULATOR"):
             variables.setdefault("TT_METAL_SLOW_DISPATCH_MODE", "1")
             variables.setdefault("TT_METAL_DISABLE_SFPLOADMACRO", "1")
+            if mesh != ONE_CHIP and not variables.get(_CLUSTER):
+                variables[_CLUSTER] = self.describe("Blackhole", mesh)
         return variables
+
+    def describe(self, arch: str, mesh: Mesh) -> str:
+        """JSON is YAML, once its numeric keys lose their quotes."""
+        path, text = (
+            Path(self.folder.name, "cluster.yaml"),
+            json.dumps(describe_cluster(arch, mesh)),
+        )
+        path.write_text(re.sub(r'"(\d+)":', r"\1:", text))
+        return str(path)
 
     def request(self, *message: Any) -> Any:
         with self.lock:
@@ -117,8 +131,11 @@ class RemoteSession:
 
     _keys = itertools.count()
 
-    def __init__(self, binary: bytes, weights: Any, partner: "RemoteSession | None") -> None:
-        self.worker, self.key = Worker.shared(), next(self._keys)
+    def __init__(
+        self, binary: bytes, weights: Any, partner: "RemoteSession | None", chips: Chips
+    ) -> None:
+        self.worker: Worker = partner.worker if partner else Worker.shared(None, chips)
+        self.key = next(self._keys)
         self.worker.request("open", self.key, binary, weights, partner and partner.key)
 
     def __getattr__(self, method: str) -> Any:

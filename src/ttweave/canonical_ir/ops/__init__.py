@@ -1,5 +1,8 @@
 """Every op of canonical TTIR, by family. Frontends reach them through `builder`."""
 
+from ttweave.canonical_ir.ops.collectives import (
+    ALL_GATHER, ALL_REDUCE, MESH_PARTITION, REDUCE_SCATTER,
+)  # fmt: skip
 from ttweave.canonical_ir.ops.linear import (
     CONV2D, LINEAR, MATMUL, MAX_POOL2D,
 )  # fmt: skip

@@ -18,7 +18,7 @@ from ttweave.frontends.ttir.ops.indexing import GATHER_SLICES
 _EMPTY = ("tensor.empty", "ttir.empty")
 _CALL = ("call", "func.call")
 _RETURN = ("return", "func.return")
-_CONVERTED = {f"ttir.{name}": name for name in TTIR}
+CONVERTED = {f"ttir.{name}": name for name in TTIR}
 _HINTS = ("operandSegmentSizes", "operand_constraints", "ttir.should_hoist", "should_hoist")
 
 
@@ -91,7 +91,7 @@ class Reader:
         size = len(function.operations)
         written: set[str] = set()
         for operation in function.operations:
-            if name := _CONVERTED.get(operation.name):
+            if name := CONVERTED.get(operation.name):
                 if name in IN_PLACE and not operation.results:
                     written.update(operation.operands[:1])
             elif operation.name in _CALL:
@@ -148,7 +148,7 @@ class Reader:
     def _convert(
         self, operation: Operation, tensors: list[_Tensor], types: list[TensorType]
     ) -> list[Value]:
-        name, attrs = _CONVERTED[operation.name], operation.attrs
+        name, attrs = CONVERTED[operation.name], operation.attrs
         converter = TTIR[name]
         destinations = _destinations(tensors, types, converter)
         sources = zip(operation.operands, tensors[: len(tensors) - len(destinations)], strict=False)
