@@ -79,10 +79,11 @@ def attention(node: Value) -> Value | None:
             else _NEEDS_BFLOAT16,
         )
         grouped = (batch, k.shape[1], heads // k.shape[1] * tokens)
-        scores = tt.matmul(tt.reshape(q, (*grouped, size)), tt.transpose(k))
-        scores = reduce(
-            operator.add, masks, tt.reshape(scores, (batch, heads, tokens, keys)) * scale
-        )
+        scores = tt.matmul(tt.widened(tt.reshape(q, (*grouped, size))), tt.widened(tt.transpose(k)))
+        scores = tt.reshape(scores, (batch, heads, tokens, keys)) * scale
+        scores = reduce(operator.add, map(tt.widened, masks), scores)
+        if q.dtype is BF16:  # large scores would lose the differences that matter
+            scores = tt.cast(scores - kernels.MAX(scores, dim_arg=(3,), keep_dim=True), BF16)
         return tt.reshape(
             tt.matmul(tt.reshape(tt.softmax(scores), (*grouped, keys)), v), node.shape
         )
