@@ -30,11 +30,15 @@ class Options:
     arch: str | None = None
     system_desc: Path | None = None
     mesh: tuple[int, int] | None = None
+    schema: Path | None = None
+    schema_hash: str | None = None
     dim: Mapping[str, int] = field(default_factory=dict)
     input: Mapping[str, InputSpec] = field(default_factory=dict)
     weights: Path | None = None
     dump_ir: Path | None = None
     progress: Callable[[str], None] = lambda _stage: None
+    lacking: frozenset[str] = frozenset()
+    """No option: the names of the device ops that `schema` turned out not to have."""
 
 
 _CHOICES = {
@@ -46,7 +50,7 @@ _CHOICES = {
 
 def parse_options(**given: Any) -> Options:
     """Checks and converts the keywords of `compile`. None stands for the default."""
-    known = [option.name for option in fields(Options)]
+    known = [option.name for option in fields(Options) if option.name != "lacking"]
     for name in given.keys() - known:
         raise CompileError(f"unknown option {name!r}; the options are {', '.join(known)}")
     given = {name: value for name, value in given.items() if value is not None}
@@ -55,8 +59,12 @@ def parse_options(**given: Any) -> Options:
             raise CompileError(f"{name} must be one of {list(choices)}, got {given[name]!r}")
     if "arch" in given and "system_desc" in given:
         raise CompileError("give arch or system_desc, not both: a descriptor names its own chip")
-    for name in given.keys() & {"system_desc", "weights", "dump_ir"}:
+    for name in given.keys() & {"system_desc", "schema", "weights", "dump_ir"}:
         given[name] = Path(given[name])
+    if "schema_hash" in given:
+        given["schema_hash"] = str(given["schema_hash"]).strip().lower()
+        if "schema" not in given or not re.fullmatch("[0-9a-f]{64}", given["schema_hash"]):
+            raise CompileError("schema_hash must be 64 hexadecimal digits, and needs schema too")
     given["dim"] = {name: _size(name, size) for name, size in _pairs(given.get("dim", ()))}
     given["input"] = {name: _input(name, spec) for name, spec in _pairs(given.get("input", ()))}
     if "mesh" in given:

@@ -24,6 +24,7 @@ from ttweave.binary.modules import decode_module, encode_module
 from ttweave.binary.reader import read_buffer
 from ttweave.binary.schema import parse_schema
 from ttweave.binary.system import built_in_system, read_system
+from ttweave.binary.targets import lacking_ops, read_binary
 from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.binary.writer import write_buffer
 
@@ -234,17 +235,20 @@ def assert_flatc_agrees(path, checkout):
         .replace(": inf", ": Infinity")
         .replace(": -inf", ": -Infinity")
     )
-    ours = read_buffer(SCHEMA, "TTNNBinary", b"TTNN", path.read_bytes(), path)
-    assert_same_content(ours["programs"], json.loads(text)["programs"], path.name)
+    ours = read_binary(path.read_bytes(), path)
+    compared = {name: ours[name] for name in ("schema_hash", "programs")}
+    assert_same_content(compared, json.loads(text), path.name)
 
 
-@pytest.mark.skipif(
-    not (os.environ.get("TT_MLIR") and shutil.which("flatc")),
-    reason="needs flatc, and a tt-mlir checkout in TT_MLIR",
-)
-def test_flatc_reads_every_op_as_meant(tmp_path):
+@pytest.mark.parametrize("variable", ["TT_MLIR", "TT_MLIR_OTHER"])
+def test_flatc_reads_every_op_as_meant(variable, tmp_path):
+    """`TT_MLIR` is a checkout of our commit, and `TT_MLIR_OTHER` of any other."""
+    if not ((checkout := os.environ.get(variable)) and shutil.which("flatc")):
+        pytest.skip(f"needs flatc, and a tt-mlir checkout in {variable}")
+    target = {"schema": checkout, "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64}
     from core.test_known_faults import every_kind
 
+    from ttweave.device_ir.collectives import COLLECTIVES
     from ttweave.device_ir.ops import DEVICE_OPS
 
     def functions(x, i):
@@ -293,10 +297,10 @@ def test_flatc_reads_every_op_as_meant(tmp_path):
     ]
     seen = set()
     for function, *arrays in programs:
-        executable = ttweave.compile(function, *arrays)
+        executable = ttweave.compile(function, *arrays, **target)
         seen |= {i.op.name for program in executable.module.programs for i in program.instructions}
-        assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], os.environ["TT_MLIR"])
-    cache = ttweave.compile(CACHE_UPDATE)
+        assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], checkout)
+    cache = ttweave.compile(CACHE_UPDATE, **target)
     seen |= {i.op.name for i in cache.module.main.instructions}
-    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], os.environ["TT_MLIR"])
-    assert sorted(set(DEVICE_OPS) - seen) == []
+    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], checkout)
+    assert set(DEVICE_OPS) - seen - {op.name for op in COLLECTIVES} == lacking_ops(cache.schema)

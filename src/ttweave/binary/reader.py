@@ -87,7 +87,7 @@ class _Reader:
             if not (offset := offset_of(slot)):
                 if default is not None:
                     defaults[name] = self.namer(kind)(default)
-            elif members := self.schema.unions.get(kind):
+            elif (members := self.schema.unions.get(kind)) is not None:
                 by_tag = {tag: (member, table) for member, (tag, table) in members.items()}
                 read = partial(self.union, by_tag, offset_of(slot - 1) - offset)
                 cells.append((name, offset, read))

@@ -30,13 +30,19 @@ class Field(NamedTuple):
 
 @dataclass
 class Schema:
-    """Enums are (scalar, value by name), unions (tag, table) by member, structs scalar by field."""
+    """Enums are (scalar, value by name), unions (tag, table) by member, structs scalar by field.
+    For a table, `implied` has values that are written where a field is not given, and `unwritable`
+    says why it cannot be written at all. A (table, field) in `dropped` may be given, but is not
+    written."""
 
     hash: str
     enums: dict[str, tuple[str, dict[str, int]]] = field(default_factory=dict)
     unions: dict[str, dict[str, tuple[int, str]]] = field(default_factory=dict)
     structs: dict[str, dict[str, str]] = field(default_factory=dict)
     tables: dict[str, dict[str, Field]] = field(default_factory=dict)
+    implied: dict[str, dict[str, Any]] = field(default_factory=dict)
+    dropped: set[tuple[str, str]] = field(default_factory=set)
+    unwritable: dict[str, str] = field(default_factory=dict)
 
     def scalar_format(self, type: str) -> str | None:
         """The `struct` code of a scalar or an enum."""
@@ -83,6 +89,28 @@ def _fields(schema: Schema, members: list[str]) -> dict[str, Field]:
             type = declared.rstrip("?")
             slot += type in schema.unions
             has_default = schema.scalar_format(type) and type == declared
-            fields[name] = Field(type, slot, int(given or 0) if has_default else None)
+            number = float if type in ("f32", "f64") else int
+            fields[name] = Field(type, slot, number(given or 0) if has_default else None)
         slot += 1
     return fields
+
+
+def print_schema(schema: Schema) -> str:
+    """What `parse_schema` reads. Saved binaries hold this text."""
+    lines = [
+        f"enum {name} {scalar}:" + "".join(f" {member}={n}" for member, n in members.items())
+        for name, (scalar, members) in schema.enums.items()
+    ]
+    for name, union in schema.unions.items():
+        lines.append(f"union {name}:" + "".join(f" {m}:{t}={n}" for m, (n, t) in union.items()))
+    for name, scalars in schema.structs.items():
+        lines.append(f"struct {name}:" + "".join(f" {f}:{type}" for f, type in scalars.items()))
+    for name, fields in schema.tables.items():
+        line, following = f"table {name}:", 0
+        for key, (type, slot, default) in sorted(fields.items(), key=lambda item: item[1].slot):
+            gap = slot - following - (type in schema.unions)
+            mark = "?" if default is None else f"={default}"
+            line += f"{' _' * gap} {key}:{type}{mark if schema.scalar_format(type) else ''}"
+            following = slot + 1
+        lines.append(line)
+    return "\n".join(lines)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ttweave.binary.reader import read_buffer
+from ttweave.binary.schema import Schema
 from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
@@ -75,8 +76,8 @@ def built_in_system(arch: str) -> dict[str, Any]:
     }
 
 
-def read_system(path: Path) -> dict[str, Any]:
-    root = read_buffer(SCHEMA, "SystemDescRoot", b"TTSY", read_bytes(path), path)
+def read_system(path: Path, schema: Schema = SCHEMA) -> dict[str, Any]:
+    root = read_buffer(schema, "SystemDescRoot", b"TTSY", read_bytes(path), path)
     return checked_system(root.get("system_desc", {}), path)
 
 

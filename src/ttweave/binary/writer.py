@@ -8,14 +8,36 @@ one call, from a layout worked out once for each set of fields, which a compile'
 """
 
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from ttweave.binary.schema import Schema
 from ttweave.errors import CompileError
 
 _MAX_BYTES = 2**31 - 1
 _U32 = struct.Struct("<I")
+PREFACE_AT = 12  # after the size, the root's offset and the identifier
+
+
+class LackingError(CompileError):
+    """The schema has no place for something. `within` holds the enclosing tables, inmost first."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"the target runtime's schema {fault}; use a runtime nearer to ttweave's own version"
+        )
+        self.within: list[dict[str, Any]] = []
+
+
+class _Members(dict[str, Any]):
+    """Of an enum or a union."""
+
+    def __init__(self, type: str, members: Mapping[str, Any]) -> None:
+        super().__init__(members)
+        self.type = type
+
+    def __missing__(self, member: str) -> NoReturn:
+        raise LackingError(f"has no {self.type}.{member}, which this model needs")
 
 
 class _Layout(NamedTuple):
@@ -72,15 +94,20 @@ class _Writer:
         if type in schema.structs:
             packer, names = struct.Struct("<" + schema.struct_format(type)), schema.structs[type]
             return f"{packer.size}s", lambda value: packer.pack(*[value[name] for name in names])
-        convert = schema.enums[type][1].__getitem__ if type in schema.enums else None
-        return str(schema.scalar_format(type)), convert
+        members = _Members(type, schema.enums[type][1]) if type in schema.enums else None
+        return str(schema.scalar_format(type)), None if members is None else members.__getitem__
 
     def table(self, type: str, fields: dict[str, Any]) -> int:
         if (position := self.written.get(id(fields))) is not None:
             return position
-        key = (type, *fields)
-        packer, cells, vtable, alignment = self.layouts.get(key) or self.lay_out(key)
-        items = [convert(fields[name]) if convert else fields[name] for name, convert, _ in cells]
+        given = self.schema.implied[type] | fields if type in self.schema.implied else fields
+        key = (type, *given)
+        try:
+            packer, cells, vtable, alignment = self.layouts.get(key) or self.lay_out(key)
+            items = [write(given[name]) if write else given[name] for name, write, _ in cells]
+        except LackingError as error:
+            error.within.append(fields)
+            raise
         padding = -(self.size + packer.size) % alignment
         position = self.size = self.size + packer.size + padding
         for i, (_, _, offset) in enumerate(cells):
@@ -93,7 +120,8 @@ class _Writer:
     def parts(self, type: str) -> list[tuple[int, str, Callable[[Any], Any] | None, bool]]:
         """The cells of one field: slot shift, `struct` code, converter, and if it points."""
         schema = self.schema
-        if members := schema.unions.get(type):
+        if type in schema.unions:
+            members = _Members(type, schema.unions[type])
             return [
                 (-1, "B", lambda value: members[value[0]][0], False),
                 (0, "I", lambda value: self.table(members[value[0]][1], value[1]), True),
@@ -107,11 +135,14 @@ class _Writer:
         return [(0, *self.inline(type), False)]
 
     def lay_out(self, key: tuple[str, ...]) -> _Layout:
-        type, *names = key
+        type = key[0]
+        names = [name for name in key[1:] if (type, name) not in self.schema.dropped]
         declared = self.schema.tables.get(type)
         if declared is None or (lacking := set(names) - declared.keys()):
             what = type if declared is None else f"{type}.{min(lacking)}"
-            raise CompileError(f"the target runtime's schema has no {what}, which this model needs")
+            raise LackingError(f"has no {what}, which this model needs")
+        if fault := self.schema.unwritable.get(type):
+            raise LackingError(fault)
         codes, cells, offsets, alignment = "<i", [], {}, 4
         for name in names:
             for shift, code, convert, points in self.parts(declared[name].type):
@@ -130,8 +161,10 @@ class _Writer:
         return layout
 
 
-def write_buffer(schema: Schema, root: str, identifier: bytes, content: dict[str, Any]) -> bytes:
-    """A size-prefixed buffer with a file identifier."""
+def write_buffer(
+    schema: Schema, root: str, identifier: bytes, content: dict[str, Any], preface: bytes = b""
+) -> bytes:
+    """A size-prefixed buffer with a file identifier. Readers of flatbuffers skip the `preface`."""
     writer = _Writer(schema)
     try:
         position = writer.table(root, content)
@@ -139,9 +172,9 @@ def write_buffer(schema: Schema, root: str, identifier: bytes, content: dict[str
         raise CompileError(
             "a tensor has an axis of 2^31 elements or more, which the binary cannot describe"
         ) from None
-    padding = -(writer.size + 12) % 8
-    size = writer.size + padding + 8
+    preface += bytes(-(PREFACE_AT + len(preface) + writer.size) % 8)
+    size = 8 + len(preface) + writer.size
     if size > _MAX_BYTES:
         raise CompileError("the program is larger than the 2 GiB that a flatbuffer can hold")
-    header = struct.pack("<II4s", size, size - position, identifier) + bytes(padding)
+    header = struct.pack("<II4s", size, size - position, identifier) + preface
     return b"".join([header, *reversed(writer.chunks)])
