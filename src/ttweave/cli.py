@@ -11,12 +11,22 @@ import click
 
 import ttweave
 from ttweave.errors import CompileError, printable
-from ttweave.frontends import FRONTENDS, Frontend
+from ttweave.frontends import frontend_names, named_frontend
 
 _FILE = click.Path(path_type=Path)
 
 
 class _Commands(click.Group):
+    """Beside the fixed commands there is one for each frontend, ours or another package's."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *frontend_names()})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands or cmd_name not in frontend_names():
+            return self.commands.get(cmd_name)
+        return _compile_command(cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -68,6 +78,14 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
             click.option("--system-desc", type=_FILE, help="A card's .ttsys, in place of --arch."),
             click.option("--mesh", metavar="1x2", help="Rows and columns of chips. Default: one."),
             click.option(
+                "--schema", type=_FILE, help="Another runtime's tt-mlir checkout, or its .bfbs."
+            ),
+            click.option(
+                "--schema-hash",
+                metavar="HEX",
+                help="That runtime's hash, if it is not built there.",
+            ),
+            click.option(
                 "--dim", multiple=True, metavar="NAME=SIZE", help="Binds a symbolic size."
             ),
             click.option(
@@ -81,8 +99,13 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _add_frontend(frontend: Frontend) -> None:
-    @main.command(frontend.name, help=f"Compiles {frontend.summary}.")
+def _compile_command(frontend: str) -> click.Command:
+    try:
+        summary = f"Compiles {named_frontend(frontend).summary}."
+    except CompileError as error:  # running the command raises it again
+        summary = f"Broken. The cause: {error}"
+
+    @click.command(frontend, help=summary)
     @click.argument("model", type=_FILE)
     @click.option(
         "-o", "--output", type=_FILE, help="Default: MODEL.ttnn here, or stdout for text."
@@ -100,9 +123,7 @@ def _add_frontend(frontend: Frontend) -> None:
         if output and output.exists() and model.exists() and output.samefile(model):
             raise CompileError(f"the output would replace the model, {model}")
         with _progress("starting") as progress:
-            executable = ttweave.compile(
-                model, frontend=frontend.name, progress=progress, **options
-            )
+            executable = ttweave.compile(model, frontend=frontend, progress=progress, **options)
             if output:
                 progress("writing")
                 written = executable.save(output, emit=emit)
@@ -112,9 +133,7 @@ def _add_frontend(frontend: Frontend) -> None:
         else:
             click.echo(getattr(executable, emit), nl=False)
 
-
-for _frontend in FRONTENDS.values():
-    _add_frontend(_frontend)
+    return command
 
 
 @main.command()
@@ -147,7 +166,7 @@ def check(binary: Path, quick: bool) -> None:
 
 @main.command()
 @click.argument("model", type=_FILE)
-@click.option("--frontend", type=click.Choice(list(FRONTENDS), False), help="Default: by the file.")
+@click.option("--frontend", type=str.lower, metavar="NAME", help="Default: by the file.")
 @click.option("--inputs", type=_FILE, help="An .npz of inputs by name; the rest are seeded.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
@@ -176,3 +195,23 @@ def inspect(binary: Path, html: Path | None) -> None:
     click.echo(printable(str(report)))
     if html:
         report.save_html(html)
+
+
+@main.command()
+@click.argument("cases", nargs=-1)
+@click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
+@click.option("--json", type=_FILE, help="Also write every result as JSON.")
+@click.option("--html", type=_FILE, help="Also write one offline page.")
+@click.option("--markdown", type=_FILE, help="Also write the table of supported ops.")
+def conformance(cases: tuple[str, ...], device: str, **files: Path | None) -> None:
+    """Checks that every frontend gives the same TTIR and right values.
+
+    CASES are names of cases or families, and may hold wildcards. Default: all.
+    """
+    from ttweave.conformance import run_matrix
+
+    with _progress("starting") as progress:
+        report = run_matrix(cases, device=device, progress=progress)
+    click.echo(printable(str(report)))
+    report.save(**files)
+    sys.exit(not report.passes)

@@ -2,9 +2,11 @@
 
 import gc
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +14,10 @@ from typing import TYPE_CHECKING, Any
 from ttweave import frontends
 from ttweave.binary import weights as weights_file
 from ttweave.binary.modules import decode_module, encode_module
+from ttweave.binary.schema import Schema
 from ttweave.binary.system import built_in_system, read_system
+from ttweave.binary.targets import lacking_ops, open_schema
+from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.canonical_ir import Graph, print_graph
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.ops import DEALLOCATE, LOAD_CACHED
@@ -22,6 +27,8 @@ from ttweave.errors import CompileError
 from ttweave.files import replacing, reporting, write_bytes
 from ttweave.lowering import lower
 from ttweave.optimize import optimize
+from ttweave.optimize.batch import on_mesh
+from ttweave.optimize.extensions import apply_extensions
 from ttweave.options import Options, parse_options
 
 if TYPE_CHECKING:
@@ -31,10 +38,15 @@ if TYPE_CHECKING:
 class Executable:
     """A compiled model. It refers to the source's weights, and copies them only when saved."""
 
-    def __init__(self, graph: Graph, module: Module, weights: Mapping[str, Array]) -> None:
+    def __init__(
+        self, graph: Graph, module: Module, weights: Mapping[str, Array], schema: Schema = SCHEMA
+    ) -> None:
         self.graph = graph
         self.module = module
         self.weights = weights
+        self.schema = schema
+        self._on_host: Model | None = None
+        self._loading = threading.Lock()
 
     @cached_property
     def ttir(self) -> str:
@@ -58,7 +70,7 @@ class Executable:
         """The flatbuffer."""
         self.module.weights_id = weights_file.fingerprint(self.weights) if self.weights else None
         with _compiling():
-            return encode_module(self.module)
+            return encode_module(self.module, self.schema)
 
     @property
     def summary(self) -> str:
@@ -99,21 +111,22 @@ class Executable:
         module = decode_module(self.binary, "the binary")
         return Model(self.binary, module, self.weights, device, share_state)
 
-    @cached_property
-    def _on_host(self) -> "Model":
-        return self.load()
-
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the binary on the host."""
+        with self._loading:
+            self._on_host = self._on_host or self.load()
         return self._on_host.run(*arrays, **named)
 
 
 @contextmanager
 def _compiling() -> Iterator[None]:
     """A compile makes many objects and little garbage; the cycle collector would scan them, and
-    the framework's, again and again. Running out of memory is a refusal like any other."""
-    enabled = gc.isenabled()
-    gc.disable()
+    the framework's, again and again. Running out of memory is a refusal like any other.
+
+    Only the thread that turned the collector off turns it on, so compiles that overlap neither
+    leave it off nor keep it off."""
+    if enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     except MemoryError:
@@ -136,8 +149,8 @@ def compile(
 ) -> Executable:
     """Compiles a model, given as a path or as its framework's own object.
 
-    The options are the CLI's: `opt_level`, `precision`, `arch`, `system_desc`, `dim`, `input`,
-    `weights` and `dump_ir`. Every refusal is a `CompileError`.
+    The options are the CLI's: `opt_level`, `precision`, `arch`, `system_desc`, `mesh`, `schema`,
+    `schema_hash`, `dim`, `input`, `weights` and `dump_ir`. Every refusal is a `CompileError`.
     """
     chosen = parse_options(**options)
     return compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
@@ -159,13 +172,28 @@ def read_graph(
 
 def compile_graph(graph: Graph, options: Options) -> Executable:
     """Optimises the graph in place."""
+    schema = open_schema(options.schema, options.schema_hash) if options.schema else SCHEMA
+    options = replace(options, lacking=lacking_ops(schema))
     path = options.system_desc
-    system = read_system(path) if path else built_in_system(options.arch or "blackhole")
+    system = read_system(path, schema) if path else built_in_system(options.arch or "blackhole")
     with _compiling():
         options.progress("optimising")
-        graph = optimize(graph, options)
+        graph = _optimized(on_mesh(graph, options.mesh), options)
         _dump(options, "1-optimised", graph)
         options.progress("lowering")
         module, weights = lower(graph, system, options, lambda g: _dump(options, "2-kernels", g))
     _dump(options, "3-ttnn", module)
-    return Executable(graph, module, weights)
+    executable = Executable(graph, module, weights, schema)
+    if options.schema:
+        executable.binary  # noqa: B018 (what the schema lacks is refused now, not when saving)
+    return executable
+
+
+def _optimized(graph: Graph, options: Options) -> Graph:
+    """Other packages' rewrites go first, to prepare for our fusions, and have the last word."""
+    if not options.opt_level:
+        return optimize(graph, options)
+    apply_extensions(graph)
+    graph = optimize(graph, options)
+    apply_extensions(graph)
+    return graph

@@ -1,13 +1,15 @@
 """Reading users' files with clear errors, and writing ours atomically."""
 
 import os
-import secrets
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ttweave.errors import CompileError
+
+_MOVING = threading.RLock()  # two threads that save to one name must not leave one file of each
 
 
 @contextmanager
@@ -49,11 +51,11 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     for path, target in zip(paths, targets, strict=True):
         if target.exists() and not target.is_file():
             raise CompileError(f"cannot write {path}: it is not a regular file")
-    scratch = [target.with_name(f".ttweave-{secrets.token_hex(6)}.tmp") for target in targets]
+    scratch = [target.with_name(f".ttweave-{os.urandom(6).hex()}.tmp") for target in targets]
     try:
         with reporting("write", paths[0]):
             yield scratch
-            with _uninterrupted():
+            with _MOVING, _uninterrupted():
                 for source, target in zip(scratch, targets, strict=True):
                     source.replace(target)
     finally:

@@ -3,17 +3,26 @@
 import importlib
 import os
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ttweave import plugins
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
 
 if TYPE_CHECKING:
     from ttweave.canonical_ir import Graph
     from ttweave.options import Options
+
+_READING = threading.RLock()
+"""One model is read at a time. `torch.export` patches Torch while it runs, the modules that JAX
+lowers share MLIR contexts, and the filters of `warnings` are global. It costs no throughput, as
+reading holds the GIL."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,8 @@ class Frontend:
     `module` has `read(model, example_inputs, options) -> Graph`, where `model` is a `Path` or the
     framework's own object, and may have `run_source(model, example_inputs, options, arrays)`,
     which runs the model in its framework. A file is this frontend's by its suffix, or else by a
-    `marker` in its content; an object by the top-level package of one of its classes.
+    `marker` in its content; an object by the top-level package of one of its classes. If one of
+    those `packages` is missing, the user is told to pip install `requirement`.
     """
 
     name: str
@@ -32,16 +42,38 @@ class Frontend:
     suffixes: tuple[str, ...] = ()
     marker: bytes | None = None
     packages: tuple[str, ...] = ()
+    requirement: str | None = None
+
+    @property
+    def is_built_in(self) -> bool:
+        return FRONTENDS.get(self.name) is self
+
+    def runs_source(self) -> bool:
+        with self._opened() as module:
+            return hasattr(module, "run_source")
 
     def call(self, function: str, *arguments: Any) -> Any:
-        try:
-            return getattr(importlib.import_module(self.module), function)(*arguments)
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in self.packages:
-                raise
-            raise CompileError(
-                f"the {self.name} frontend needs {error.name}: pip install 'ttweave[{self.name}]'"
-            ) from None
+        with self._opened() as module:
+            return getattr(module, function)(*arguments)
+
+    @contextmanager
+    def _opened(self) -> Iterator[ModuleType]:
+        from ttweave.frontends import extensions
+
+        with _READING, nullcontext() if self.is_built_in else plugins.blaming(self.module):
+            try:
+                module = importlib.import_module(self.module)
+                if self.is_built_in:
+                    extensions.install("ttir" if self.name == "forge" else self.name)
+                yield module
+            except ModuleNotFoundError as error:
+                if (package := (error.name or "").partition(".")[0]) not in self.packages:
+                    raise
+                wanted = f"ttweave[{self.name}]" if self.is_built_in else self.requirement
+                raise CompileError(
+                    f"the {self.name} frontend needs {error.name}: "
+                    f"pip install '{wanted or package}'"
+                ) from None
 
 
 FRONTENDS = {
@@ -99,36 +131,81 @@ def as_model(model: Any) -> Any:
     return Path(model) if names_file else model
 
 
-def find_frontend(model: Any, name: str | None) -> Frontend:
-    if name is not None:
-        if name not in FRONTENDS:
-            raise CompileError(f"unknown frontend {name!r}; there are {', '.join(FRONTENDS)}")
+def frontend_names() -> list[str]:
+    """Ours, then those of other packages, which are not imported for this."""
+    return [*dict.fromkeys([*FRONTENDS, *(e.name for e in plugins.entry_points("frontends"))])]
+
+
+def named_frontend(name: str) -> Frontend:
+    if name in FRONTENDS:
         return FRONTENDS[name]
-    frontends = FRONTENDS.values()
+    entries = [entry for entry in plugins.entry_points("frontends") if entry.name == name]
+    if not entries:
+        raise CompileError(f"unknown frontend {name!r}; there are {', '.join(frontend_names())}")
+    if entries[1:]:
+        raise plugins.broken(entries[1], f"has the name of one in {plugins.package_of(entries[0])}")
+    found = plugins.load(entries[0])
+    if not isinstance(found, Frontend) or found.name != name:
+        raise plugins.broken(entries[0], f"is not a ttweave.extend.Frontend named {name!r}")
+    if isinstance(found.suffixes, str) or isinstance(found.packages, str):
+        raise plugins.broken(entries[0], "needs tuples for its suffixes and packages")
+    try:
+        re.compile(b"" + (found.marker or b""))
+    except (re.error, TypeError) as error:
+        raise plugins.broken(entries[0], f"needs a bytes pattern as marker ({error})") from None
+    return found
+
+
+def find_frontend(model: Any, name: str | None) -> Frontend:
+    """Another package's frontend that is broken does not stand in the way of the others."""
+    if name is not None:
+        return named_frontend(name)
+    if isinstance(model, Path) and (found := _by_suffix(model, FRONTENDS.values())):
+        return found[0]
+    frontends, faults = [], []
+    for each in frontend_names():
+        try:
+            frontends.append(named_frontend(each))
+        except CompileError as error:
+            faults.append(error.reason)
     if isinstance(model, Path):
-        found = [f for f in frontends if model.suffix.lower() in f.suffixes]
-        found = found or _by_marker(read_bytes(model))
+        found = _by_suffix(model, frontends) or _by_marker(read_bytes(model), frontends)
     elif isinstance(model, str | bytes):
-        found = _by_marker(model.encode() if isinstance(model, str) else model)
+        content = model.encode(errors="replace") if isinstance(model, str) else model
+        found = _by_marker(content, frontends)
     else:
-        packages = {cls.__module__.partition(".")[0] for cls in type(model).__mro__}
-        found = [f for f in frontends if packages.intersection(f.packages)]
+        packages = [cls.__module__.partition(".")[0] for cls in type(model).__mro__]
+        found = [f for package in packages for f in frontends if package in f.packages]
         found = found or ([FRONTENDS["stablehlo"]] if callable(model) else [])
     if not found:
         what = model if isinstance(model, Path) else f"this {type(model).__name__}"
-        raise CompileError(f"cannot tell the format of {what}; name one of {', '.join(FRONTENDS)}")
+        names = ", ".join(frontend.name for frontend in frontends)
+        raise CompileError(
+            "\nAlso, ".join([f"cannot tell the format of {what}; name one of {names}", *faults])
+        )
     return found[0]
 
 
-def _by_marker(content: bytes) -> list[Frontend]:
+def _by_suffix(path: Path, frontends: Iterable[Frontend]) -> list[Frontend]:
+    return [f for f in frontends if path.suffix.lower() in map(str.lower, f.suffixes)]
+
+
+def _by_marker(content: bytes, frontends: Iterable[Frontend]) -> list[Frontend]:
     """The frontends whose marker is in the content, most often seen first."""
-    counts = {f: len(re.findall(f.marker, content)) for f in FRONTENDS.values() if f.marker}
-    return sorted((f for f in counts if counts[f]), key=lambda f: -counts[f])
+    counts = [(len(re.findall(f.marker, content)), f) for f in frontends if f.marker]
+    return [f for count, f in sorted(counts, key=lambda pair: -pair[0]) if count]
 
 
 def read(
     model: Any, example_inputs: Sequence[Any], name: str | None, options: "Options"
 ) -> "Graph":
+    from ttweave.canonical_ir import Graph, verify
+
     model = as_model(model)
-    graph: Graph = find_frontend(model, name).call("read", model, example_inputs, options)
+    frontend = find_frontend(model, name)
+    graph = frontend.call("read", model, example_inputs, options)
+    if not isinstance(graph, Graph):
+        raise CompileError(f"{frontend.module}.read must return a Graph, got {graph!r:.80}")
+    if not frontend.is_built_in:
+        verify(graph)
     return graph
