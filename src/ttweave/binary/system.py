@@ -9,6 +9,10 @@ from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
 
+_MAX_BYTES = 1 << 24
+_MAX_GRID = 64
+_MIN_L1, _MAX_L1 = 1 << 18, 1 << 26
+
 
 def _at(y: int, x: int) -> dict[str, int]:
     return {"y": y, "x": x}
@@ -77,14 +81,23 @@ def built_in_system(arch: str) -> dict[str, Any]:
 
 
 def read_system(path: Path, schema: Schema = SCHEMA) -> dict[str, Any]:
-    root = read_buffer(schema, "SystemDescRoot", b"TTSY", read_bytes(path), path)
+    if len(content := read_bytes(path, _MAX_BYTES + 1)) > _MAX_BYTES:
+        raise CompileError(f"{path} is past the limit of {_MAX_BYTES} bytes for a descriptor")
+    root = read_buffer(schema, "SystemDescRoot", b"TTSY", content, path)
     return checked_system(root.get("system_desc", {}), path)
 
 
 def checked_system(system: dict[str, Any], origin: object) -> dict[str, Any]:
+    """Plans are made for the first chip, so its numbers must be those of a possible one."""
     chip = (system.get("chip_descs") or [{}])[0]
-    if min(chip.get("grid_size", _at(0, 0)).values()) < 1:
+    if not chip.keys() >= {"arch", "grid_size", "l1_size", "l1_unreserved_base"}:
         raise CompileError(f"{origin} describes no chip")
     if chip["arch"] not in ("Blackhole", "Wormhole_b0"):
         raise CompileError(f"{origin} describes a {chip['arch']} chip, which is not supported")
+    grid, free = chip["grid_size"], chip["l1_size"] - chip["l1_unreserved_base"]
+    if not (all(0 < n <= _MAX_GRID for n in grid.values()) and _MIN_L1 <= free <= _MAX_L1):
+        raise CompileError(
+            f"{origin} describes a chip of {grid['x']}x{grid['y']} cores with {free} bytes of L1 "
+            f"each; the limits are {_MAX_GRID}x{_MAX_GRID}, and {_MIN_L1} to {_MAX_L1}"
+        )
     return system

@@ -1,6 +1,6 @@
 """The safetensors file beside a binary. Both carry one fingerprint, so they only open as a pair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import safetensors.numpy
 import xxhash
 
 from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.program import Port
 from ttweave.errors import CompileError
 from ttweave.files import reporting
 
@@ -69,7 +70,8 @@ def stamp(path: Path, identity: str) -> None:
         file.write(identity.encode())
 
 
-def read_weights(path: Path, identity: str) -> dict[str, Array]:
+def read_weights(path: Path, identity: str, ports: Sequence[Port] = ()) -> dict[str, Array]:
+    """The arrays of the stored `ports`, whose order is that of the fingerprint."""
     if not path.exists():
         raise CompileError(
             f"{path} is missing; it holds the weights, and belongs beside the binary"
@@ -78,6 +80,19 @@ def read_weights(path: Path, identity: str) -> dict[str, Array]:
         with reporting("read", path), safetensors.safe_open(path, "numpy") as file:
             if (file.metadata() or {}).get(_KEY) != identity:
                 raise CompileError(f"{path} holds the weights of another binary; compile again")
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
+            stored = [port for port in ports if port.stored]
+            arrays = {
+                name: file.get_tensor(name) for name in [p.name for p in stored] or file.keys()
+            }
+    except (safetensors.SafetensorError, TypeError, ValueError) as error:
         raise CompileError(f"{path} is damaged: {error}") from None
+    if ports and fingerprint(arrays) != identity:
+        raise CompileError(
+            f"{path} has changed since it was written with its binary; compile again"
+        )
+    for port in stored:
+        if arrays[port.name].shape != port.shape:
+            raise CompileError(
+                f"{port.name} in {path} is not of the shape that the binary declares"
+            )
+    return arrays

@@ -1,0 +1,83 @@
+"""Whether a decoded module hangs together. The checksum tells damage, but can be forged."""
+
+import math
+from typing import Any
+
+from ttweave.canonical_ir.mesh import regions
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import Module, Port, Program, Tensor
+
+_MAX_RANK = 64  # NumPy's
+_MAX_ELEMENTS = 1 << 48
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _are(items: Any, *types: type) -> bool:
+    return tuple(map(type, items)) == types
+
+
+def _check_shape(shape: Any) -> None:
+    _require(len(shape) <= _MAX_RANK and all(type(n) is int and n >= 0 for n in shape), "bad shape")
+    _require(math.prod(n or 1 for n in shape) <= _MAX_ELEMENTS, "a tensor is too large")
+
+
+def _check_program(program: Program) -> None:
+    defined = set(program.inputs)
+    for instruction in program.instructions:
+        op, inputs, outputs = instruction.op, instruction.inputs, instruction.outputs
+        _require(defined.issuperset(inputs), "a tensor is read before it is made")
+        _require(inputs or not op.demands or op is ops.LOAD_CACHED, "an op has no input")
+        _require(outputs or op in (ops.DEALLOCATE, ops.UPDATE_CACHE), "an op has no result")
+        defined.update(outputs)
+    _require(defined.issuperset(program.outputs), "a result is never made")
+    for spec in {tensor.spec for tensor in defined}:
+        _check_shape(spec.shape)
+        if spec.shards:
+            _require(len(spec.shards.shape) == 2 and min(spec.shards.shape) > 0, "bad shards")
+
+
+def _check_port(port: Port, tensors: list[Tensor], module: Module) -> None:
+    _require(_are((port.name, port.stored, port.bits), str, bool, bool), "bad port")
+    _require(_are(port.location, str, str), "bad location")
+    _require(port.limits is None or _are(port.limits, int, int), "bad limits")
+    _require(not port.stored or (module.weights_id and port.kind != "input"), "no such weight")
+    _check_shape(port.shape)
+    if port.slot is not None:
+        _require(type(port.slot) is int and 0 <= port.slot < len(tensors), "no such slot")
+        shape = port.shape
+        if port.cuts:
+            spans = zip(shape, regions(shape, port.cuts, module.mesh)[0], strict=True)
+            shape = tuple(len(range(size)[span]) for size, span in spans)
+        size = math.prod(tensors[port.slot].spec.shape)
+        _require(math.prod(shape) == size, f"{port.name} does not fit its tensor")
+
+
+def check_module(module: Module) -> None:
+    """Raises `ValueError`. Whether TT-NN would take each call is for the executors to say."""
+    main, arguments, results = module.main, module.arguments, module.results
+    for program in module.programs:
+        _check_program(program)
+    calls = [
+        i for program in module.programs for i in program.instructions if i.op is ops.LOAD_CACHED
+    ]
+    _require(calls == main.instructions[: bool(module.cached)], "a stray load_cached")
+    if cached := module.cached:
+        counts = [(len(each.inputs), len(each.outputs)) for each in (calls[0], cached)]
+        _require(counts[0] == counts[1], "the cached program does not fit its call")
+    for ports, tensors, kinds in (
+        (arguments, main.inputs, ("input", "parameter", "state")),
+        (results, main.outputs, ("output", "state", "print", "assert")),
+    ):
+        for port in ports:
+            _require(port.kind in kinds, "a port of unknown kind")
+            _check_port(port, tensors, module)
+    slots = sorted(port.slot for port in arguments if port.slot is not None)
+    _require(slots == list(range(len(main.inputs))), "an input has no argument")
+    _require(len({port.name for port in arguments}) == len(arguments), "two arguments of one name")
+    state = {port.name for port in arguments if port.kind == "state"}
+    _require(state.issuperset(p.name for p in results if p.kind == "state"), "unknown state")
+    _require(all(_are(note, str, int, str) for note in module.notes), "bad notes")
