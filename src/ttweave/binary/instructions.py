@@ -1,24 +1,22 @@
 """Which flatbuffer table holds each TT-NN op, and where its tensors go. It works both ways."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.device_ir import collectives, ops
 from ttweave.device_ir.ops import DeviceOp
-from ttweave.device_ir.program import DRAM, HOST, L1, Instruction, Spec, Tensor
+from ttweave.device_ir.program import HOST, Instruction, Spec, Tensor, memory_config
 
 DEVICE = {"global_id": 0}
-MEMORY_CONFIGS = {
-    memory: {"tensor_memory_layout": "Interleaved", "buffer_type": memory}
-    for memory in (HOST, DRAM, L1)
-}
+place_config = cache(memory_config)  # the writer stores an object that it meets twice only once
 
 # Fields that only repeat what the result's own description says.
 _DERIVED: dict[str, Callable[[Spec], Any]] = {
     "device": lambda _: DEVICE,
-    "memcfg": lambda spec: MEMORY_CONFIGS[spec.memory],
-    "memory_config": lambda spec: MEMORY_CONFIGS[spec.memory],
+    "memcfg": lambda spec: place_config(spec.memory, spec.shards),
+    "memory_config": lambda spec: place_config(spec.memory, spec.shards),
     "dtype": lambda spec: spec.storage,
     "output_dtype": lambda spec: spec.storage,
     "layout": lambda spec: "Tile" if spec.tiled else "RowMajor",

@@ -13,36 +13,48 @@ import xxhash
 
 from ttweave.binary.instructions import (
     DEVICE,
-    MEMORY_CONFIGS,
     decode_instruction,
     encode_instruction,
+    place_config,
 )
 from ttweave.binary.schema import Schema
 from ttweave.binary.system import checked_system
 from ttweave.binary.targets import read_binary, write_binary
 from ttweave.binary.ttnn_schema import SCHEMA
+from ttweave.binary.validation import check_module
 from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
 from ttweave.canonical_ir.types import DTYPES
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import HOST, STORAGES, TILE, Module, Port, Program, Spec, Tensor
+from ttweave.device_ir.program import (
+    HOST,
+    STORAGES,
+    TILE,
+    Module,
+    Port,
+    Program,
+    Shards,
+    Spec,
+    Tensor,
+    place_of,
+)
 from ttweave.errors import CompileError, Location
 
-FORMAT = 1
-MESH_FORMAT = 2  # a reader that knows only one chip must refuse it
+FORMAT = 2  # format 1 is the same without meshes and shards, and is read as it is
+_DAMAGE = (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError)
 _SIGNATURE = "ttweave.signature"
 
 # Stand-ins of the right length, replaced in the finished bytes.
 _CHECKSUM, _PROGRAM_HASH = "checksum" + "?" * 24, "program-hash" + "?" * 20
 
 
-def _layout(storage: str, tiled: bool, memory: str) -> dict[str, Any]:
+def _layout(storage: str, tiled: bool, memory: str, shards: Shards | None) -> dict[str, Any]:
     edge = TILE if tiled else 1
     described = {
         "storage_type": "Host" if memory == HOST else "Device",
         "tile_shape": {"y": edge, "x": edge},
         "data_type": storage,
     }
-    config = {} if memory == HOST else {"memory_config": MEMORY_CONFIGS[memory]}
+    config = {} if memory == HOST else {"memory_config": place_config(memory, shards)}
     return {"memory_desc": described | config}
 
 
@@ -107,7 +119,7 @@ def _port_fields(port: Port) -> dict[str, Any]:
 def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
     signature = {
         "checksum": _CHECKSUM,
-        "format": FORMAT if module.mesh == ONE_CHIP else MESH_FORMAT,
+        "format": FORMAT,
         "notes": module.notes,
         "weights": module.weights_id,
         "arguments": list(map(_port_fields, module.arguments)),
@@ -136,11 +148,11 @@ class _Decoder:
     def tensor(self, reference: dict[str, Any]) -> Tensor:
         if (found := self.tensors.get(reference["global_id"])) is None:
             held = reference["desc"]["layout"]["memory_desc"]
-            memory = held["memory_config"]["buffer_type"] if "memory_config" in held else HOST
+            place = place_of(held["memory_config"]) if "memory_config" in held else (HOST, None)
             if held["data_type"] not in STORAGES:
                 raise KeyError(held["data_type"])
             tiled = held["tile_shape"]["y"] == TILE
-            found = Tensor(Spec(reference["desc"]["shape"], held["data_type"], tiled, memory))
+            found = Tensor(Spec(reference["desc"]["shape"], held["data_type"], tiled, *place))
             self.tensors[reference["global_id"]] = found
         return found
 
@@ -178,7 +190,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
         if not texts:
             raise CompileError(f"{origin} was not written by ttweave; run it with tt-mlir's ttrt")
         signature = json.loads(texts[0])
-        if signature["format"] not in (FORMAT, MESH_FORMAT):
+        if signature["format"] not in range(1, FORMAT + 1):
             raise CompileError(
                 f"{origin} has format {signature['format']}; upgrade ttweave to open it"
             )
@@ -187,7 +199,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             raise CompileError(f"{origin} is damaged: its checksum does not match")
         decoder = _Decoder()
         main, *cached = map(decoder.program, root["programs"])
-        return Module(
+        module = Module(
             main,
             cached[0] if cached else None,
             list(map(_port, signature["arguments"])),
@@ -197,5 +209,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             [tuple(note) for note in signature["notes"]],
             _mesh(root["programs"][0]),
         )
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        check_module(module)
+    except _DAMAGE as error:
         raise CompileError(f"{origin} is damaged: {error!r}") from None
+    return module

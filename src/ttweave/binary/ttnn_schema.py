@@ -46,9 +46,13 @@ union OpType: AllGatherOp=3 AllReduceOp=5
 enum BufferType u16: DRAM L1 SystemMemory
 enum StorageType u16: Host Device
 enum TensorLayout u16: RowMajor Tile
-enum TensorMemoryLayout u16: Interleaved
+enum TensorMemoryLayout u16: Interleaved HeightSharded WidthSharded BlockSharded
 enum ShardStatus u32: Presharded Unsharded
+struct CoreRange: left:u64 top:u64 right:u64 bottom:u64
+table CoreRangeSet: core_ranges:[CoreRange]
+table ShardSpec: core_range_set:CoreRangeSet shape:[i32]
 table MemoryConfig: tensor_memory_layout:TensorMemoryLayout buffer_type:BufferType
+  shard_spec:ShardSpec
 table MemoryDesc: storage_type:StorageType tile_shape:Dim2d data_type:DataType
   memory_config:MemoryConfig
 table LayoutDesc: _ memory_desc:MemoryDesc
@@ -127,6 +131,7 @@ table EltwiseTernaryWhereOp: first:TensorRef second:TensorRef third:TensorRef
 _PIXELS = """in_channels:u32 out_channels:u32 batch_size:u32 input_height:u32 input_width:u32
   kernel_size:[i32] stride:[i32] padding:[i32] dilation:[i32]"""
 _CONFIGS = "output_dtype:DataType? conv2d_config:Conv2dConfig compute_config:ComputeConfig"
+_CONFIGS += " conv2d_slice_config:Conv2dSliceConfig"
 _SOURCE = "out:TensorRef input_memory_config:MemoryConfig input_tensor_layout:TensorLayout"
 _PRODUCT = """transpose_a:bool transpose_b:bool matmul_program_config:MatmulProgramConfig
   activation:string compute_config:ComputeConfig"""
@@ -143,7 +148,6 @@ union Pool2dExtraParams: MaxPool2dExtraParams=2
 union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
   MatmulMultiCoreReuseMultiCast1DProgramConfig
 struct CoreCoord: x:u64 y:u64
-table CoreRangeSet: core_ranges:[Unused]
 table MatmulMultiCoreReuseMultiCastProgramConfig: {_BLOCKS} transpose_mcast:bool
   fused_activation:UnaryWithParam fuse_batch:bool
 table MatmulMultiCoreReuseMultiCast1DProgramConfig: {_BLOCKS} fuse_batch:bool
@@ -158,7 +162,10 @@ table MatmulOp: a:TensorRef b:TensorRef out:TensorRef {_PRODUCT}
 table LinearOp: a:TensorRef b:TensorRef bias:TensorRef out:TensorRef {_PRODUCT}
 table UnaryWithParam: op_type:UnaryOpType params:[f64]
 table Conv2dConfig: weights_dtype:DataType? activation:UnaryWithParam _ _ act_block_h_override:u32?
-  _ _ _ _ _ _ _ _ _ enable_kernel_stride_folding:bool? config_tensors_in_dram:bool?
+  _ _ _ shard_layout:TensorMemoryLayout? _ _ _ _ _ enable_kernel_stride_folding:bool?
+  config_tensors_in_dram:bool?
+enum Conv2dSliceType u16: L1Full=2
+table Conv2dSliceConfig: slice_type:Conv2dSliceType
 table Conv2dOp: input:TensorRef weight:TensorRef bias:TensorRef out:TensorRef device:DeviceRef
   {_PIXELS} groups:u32 {_CONFIGS}
 table PrepareConv2dWeightsOp: weight_tensor:TensorRef {_SOURCE} weights_format:string

@@ -74,8 +74,19 @@ def violation(instruction: Instruction) -> str | None:
             return f"input {index} of {op} must be {'in tiles' if tiled else 'row-major'}"
         if on_host is not None and (spec.memory == HOST) != on_host:
             return f"input {index} of {op} must be on the {'host' if on_host else 'device'}"
-    reason = op.condition(instruction) if op.condition else None
+    reason = _sharding(instruction) or (op.condition and op.condition(instruction))
     return f"{op} {reason}" if reason else None
+
+
+def _sharding(instruction: Instruction) -> object:
+    specs = [t.spec for t in (*instruction.inputs, *instruction.outputs) if t.spec.shards]
+    op = instruction.op
+    if not specs or op is DEALLOCATE:
+        return None
+    if op not in (MATMUL, LINEAR, CONV2D, MAX_POOL2D) and op not in SHARDED_ELEMENTWISE:
+        return "is not known to work on shards"
+    rows = {(spec.shards.scheme, spec.shards.shape[0]) for spec in specs if spec.shards}
+    return len(rows) > 1 and op is not CONV2D and "needs its tensors sharded alike"
 
 
 def _alike(instruction: Instruction) -> object:
@@ -163,6 +174,10 @@ BINARY = [
     *_elementwise(_INTEGERS, "bitwise_and bitwise_or bitwise_xor"),
     *_elementwise(_INTEGERS, "logical_left_shift logical_right_shift"),
 ]
+SHARDED_ELEMENTWISE = frozenset(
+    DEVICE_OPS[name]
+    for name in "add subtract multiply relu relu6 silu gelu sigmoid hardsigmoid tanh".split()  # noqa: SIM905
+)
 WHERE = DeviceOp("where", [_NUMBERS], condition=_alike)
 
 LOAD_CACHED = DeviceOp("load_cached", [_ANYWHERE])
@@ -227,6 +242,7 @@ _CONVOLUTION = {
     **_WINDOW,
     **_COMPUTE,
     "conv2d_config": "convolution",
+    "conv2d_slice_config": "slices",
 }
 _PREPARATION = {
     **_CONVOLUTION,

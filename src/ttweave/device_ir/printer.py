@@ -26,8 +26,10 @@ from ttweave.device_ir.program import (
     Instruction,
     Module,
     Program,
+    Shards,
     Spec,
     Tensor,
+    place_of,
     tiles,
 )
 
@@ -39,6 +41,24 @@ _GET_DEVICE = (
 _OPTIONAL_INPUTS = {ops.LAYER_NORM: 3, ops.RMS_NORM: 3, ops.ATTENTION: 5}
 
 
+def _scheme(name: str) -> str:
+    return name.lower().replace("sharded", "_sharded")
+
+
+def _core_ranges(shards: Shards) -> str:
+    ranges = ("#ttnn.core_range<({}, {}), ({}, {})>".format(*corners) for corners in shards.cores)
+    return f"<[{', '.join(ranges)}]>"
+
+
+def _memory_config(config: dict[str, Any]) -> str:
+    memory, shards = place_of(config)
+    parts = [f"#{_MEMORIES[memory]}", f"<{_scheme(config['tensor_memory_layout'])}>"]
+    if shards:
+        shape = "x".join(map(str, shards.shape))
+        parts.append(f"#ttnn.shard_spec<{_core_ranges(shards)}, <{shape}>, <row_major>>")
+    return f"#ttnn.memory_config<{', '.join(parts)}>"
+
+
 def _settings(name: str) -> Callable[[dict[str, Any]], str]:
     def setting(key: str, value: Any) -> str:
         if key.endswith("activation"):
@@ -46,6 +66,8 @@ def _settings(name: str) -> Callable[[dict[str, Any]], str]:
             return f"<op_type = {value['op_type'].lower()}{params and f', params = [{params}]'}>"
         if key == "compute_with_storage_grid_size":
             return f"#ttnn.core_coord<{value['x']}, {value['y']}>"
+        if key == "shard_layout":
+            return _scheme(value)
         if key == "hop_cores":
             return "#ttnn.core_range_set<>"
         return STORAGES[value].mlir if key == "weights_dtype" else str(value).lower()
@@ -72,7 +94,8 @@ _SPELLINGS: dict[str, Callable[[Any], str | None]] = {
     "compute": _settings("device_compute_kernel_config"),
     "blocks": _blocks,
     "convolution": _settings("conv2d_config"),
-    "memory": lambda c: f"#ttnn.memory_config<#{_MEMORIES[c['buffer_type']]}, <interleaved>>",
+    "slices": lambda _: "#ttnn.conv2d_slice_config<l1_full, 0>",
+    "memory": _memory_config,
     "layout": lambda name: f"#ttnn.layout<{'tile' if name == 'Tile' else 'row_major'}>",
     "storage": lambda name: f"#ttcore.supportedDataTypes<{STORAGES[name].mlir}>",
 }
@@ -94,10 +117,14 @@ def _layout(spec: Spec) -> str:
     terms = [f"{d} * {math.prod(sizes[i + 1 :])}" for i, d in enumerate(outer[:-1])] + outer[-1:]
     element = STORAGES[spec.storage].mlir
     element = f"!ttcore.tile<32x32, {element}>" if spec.tiled else element.replace("u", "ui")
+    piece, placement = spec.grid, "" if spec.memory == HOST else ", <interleaved>"
+    if shards := spec.shards:
+        piece = tiles(shards.shape[0]), tiles(shards.shape[1])
+        placement = f", <{_scheme(shards.scheme)}>, core_ranges = {_core_ranges(shards)}"
     return (
         f"#ttnn.ttnn_layout<({', '.join([*outer, last])}) -> ({' + '.join(terms) or 0}, {last}), "
-        f"<1x1>, memref<{spec.grid[0]}x{spec.grid[1]}x{element}, #{_MEMORIES[spec.memory]}>"
-        f"{'' if spec.memory == HOST else ', <interleaved>'}>"
+        f"<{spec.cores[0]}x{spec.cores[1]}>, "
+        f"memref<{piece[0]}x{piece[1]}x{element}, #{_MEMORIES[spec.memory]}>{placement}>"
     )
 
 

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
 TILE = 32
 L1_SMALL_SIZE = 1 << 15  # of each core, set aside when the device is opened
 HOST, DRAM, L1 = "SystemMemory", "DRAM", "L1"
+ROWS, COLUMNS, BLOCKS = "HeightSharded", "WidthSharded", "BlockSharded"
 FLOAT32, BFLOAT16, BFLOAT8 = "Float32", "BFloat16", "BFP_BFloat8"
 INT32, UINT32, UINT16 = "Int32", "UInt32", "UInt16"
+
+
+_CORNERS = ("left", "top", "right", "bottom")
 
 
 class Storage(NamedTuple):
@@ -42,13 +46,23 @@ def tiles(size: int) -> int:
     return -(-size // TILE)
 
 
+class Shards(NamedTuple):
+    """A tensor in L1, taken as a matrix and cut into pieces of `shape`, one for each core. `cores`
+    are rectangles, as (left, top, right, bottom), and are filled row by row."""
+
+    scheme: str
+    shape: tuple[int, int]
+    cores: tuple[tuple[int, int, int, int], ...]
+
+
 class Spec(NamedTuple):
-    """How a tensor is held. Device memory is interleaved."""
+    """How a tensor is held. Without `shards`, device memory is interleaved."""
 
     shape: Shape
     storage: str
     tiled: bool = True
     memory: str = DRAM
+    shards: Shards | None = None
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -59,10 +73,36 @@ class Spec(NamedTuple):
         return math.prod(outer) * rows, columns
 
     @property
+    def cores(self) -> tuple[int, int]:
+        """Among how many cores the rows are split, and the columns."""
+        if not self.shards:
+            return 1, 1
+        (rows, columns), (height, width) = self.grid, self.shards.shape
+        return -(-rows * TILE // height), -(-columns * TILE // width)
+
+    @property
     def bytes(self) -> int:
         """The stored size, tile padding included."""
         elements = math.prod(self.grid) * (TILE * TILE if self.tiled else 1)
         return int(elements * STORAGES[self.storage].item_bytes)
+
+
+def memory_config(memory: str, shards: Shards | None = None) -> dict[str, Any]:
+    """A place in memory, as the flatbuffer's `MemoryConfig`."""
+    if not shards:
+        return {"tensor_memory_layout": "Interleaved", "buffer_type": memory}
+    ranges = tuple(dict(zip(_CORNERS, corners, strict=True)) for corners in shards.cores)
+    spec = {"core_range_set": {"core_ranges": ranges}, "shape": shards.shape}
+    return {"tensor_memory_layout": shards.scheme, "buffer_type": memory, "shard_spec": spec}
+
+
+def place_of(config: dict[str, Any]) -> tuple[str, Shards | None]:
+    """The inverse of `memory_config`."""
+    if not (spec := config.get("shard_spec")):
+        return config["buffer_type"], None
+    ranges = spec["core_range_set"]["core_ranges"]
+    cores = tuple(tuple(corners[name] for name in _CORNERS) for corners in ranges)
+    return config["buffer_type"], Shards(config["tensor_memory_layout"], spec["shape"], cores)
 
 
 class Tensor:

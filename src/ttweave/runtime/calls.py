@@ -10,7 +10,7 @@ from typing import Any
 
 from ttweave.device_ir import collectives, ops
 from ttweave.device_ir.ops import DeviceOp
-from ttweave.device_ir.program import HOST, STORAGES, Instruction, Spec
+from ttweave.device_ir.program import HOST, STORAGES, Instruction, Shards, Spec, place_of
 
 _PYTHON_NAMES = {
     "pow_tensor": "pow",
@@ -41,7 +41,20 @@ def layout(tiled: bool) -> str:
     return "ttnn.TILE_LAYOUT" if tiled else "ttnn.ROW_MAJOR_LAYOUT"
 
 
-def memory(name: str) -> str:
+def _scheme(name: str) -> str:
+    return f"ttnn.TensorMemoryLayout.{name.upper().replace('SHARDED', '_SHARDED')}"
+
+
+def _sharded(shards: Shards) -> str:
+    corners = "ttnn.CoreRange(ttnn.CoreCoord({:d}, {:d}), ttnn.CoreCoord({:d}, {:d}))"
+    cores = f"ttnn.CoreRangeSet([{', '.join(corners.format(*c) for c in shards.cores)}])"
+    spec = f"ttnn.ShardSpec({cores}, {literal(shards.shape)}, ttnn.ShardOrientation.ROW_MAJOR)"
+    return f"ttnn.MemoryConfig({_scheme(shards.scheme)}, ttnn.BufferType.L1, {spec})"
+
+
+def memory(name: str, shards: Shards | None = None) -> str:
+    if shards:
+        return _sharded(shards)
     return "None" if name == HOST else f"ttnn.{name}_MEMORY_CONFIG"
 
 
@@ -85,6 +98,9 @@ class Call:
     def layout(self) -> str:
         return layout(self.result.tiled)
 
+    def memory(self, name: str, shards: Shards | None) -> str:
+        return self.shared("shards", memory(name, shards)) if shards else memory(name)
+
     @property
     def compute(self) -> str | None:
         if "compute_config" not in self.attrs:
@@ -95,6 +111,7 @@ class Call:
         spellings: dict[str, Callable[[Any], str]] = {
             "math_fidelity": "ttnn.MathFidelity.{}".format,
             "weights_dtype": dtype,
+            "shard_layout": _scheme,
             "activation": _activation,
             "fused_activation": _activation,
             "compute_with_storage_grid_size": lambda grid: (
@@ -109,7 +126,7 @@ class Call:
     ) -> str:
         """The call's text. The result's memory is passed on, unless `memory_config` is None."""
         name = _MODULES.get(self.op, "") + _PYTHON_NAMES.get(self.op.name, self.op.name)
-        keywords.setdefault("memory_config", memory(self.result.memory))
+        keywords.setdefault("memory_config", self.memory(self.result.memory, self.result.shards))
         given = [f"{key}={text}" for key, text in keywords.items() if text not in (None, "None")]
         return f"ttnn.{function or name}({', '.join([*positional, *given])})"
 
@@ -151,6 +168,9 @@ def _convolution(c: Call) -> dict[str, Any]:
         "device": "device",
         "conv_config": c.settings("conv", "Conv2dConfig", c.attrs["conv2d_config"]),
         "compute_config": c.compute,
+        "slice_config": "ttnn.Conv2dL1FullSliceConfig"
+        if "conv2d_slice_config" in c.attrs
+        else None,
     }
 
 
@@ -158,7 +178,7 @@ def _prepare(function: str, tensor: str) -> Callable[[Call], str]:
     return lambda c: c(
         function=function,
         **{tensor: c.inputs[0]},
-        input_memory_config=memory(c.attrs["input_memory_config"]["buffer_type"]),
+        input_memory_config=c.memory(*place_of(c.attrs["input_memory_config"])),
         input_layout=layout(c.attrs["input_tensor_layout"] == "Tile"),
         input_dtype=dtype(c.attrs["input_dtype"]),
         output_dtype=dtype(c.attrs["output_dtype"]),
@@ -206,7 +226,8 @@ def _across(*dim: str) -> Callable[[Call], str]:
 _COMBINERS = {"Sum": "'add'", "Prod": "'multiply'", "Invalid": None}
 _TAKE_DTYPE = "add subtract multiply divide eq ne lt le logical_and logical_or logical_xor"
 
-CALLS: dict[DeviceOp, Callable[[Call], str]] = {
+Calls = dict[DeviceOp, Callable[[Call], str]]
+CALLS: Calls = {
     **dict.fromkeys([*ops.UNARY, *ops.BINARY, ops.WHERE, ops.CONCAT_HEADS], _plain),
     **{ops.DEVICE_OPS[name]: _typed for name in _TAKE_DTYPE.split()},
     **dict.fromkeys([ops.SUM, ops.MEAN, ops.MAX, ops.MIN], _reduction),

@@ -4,13 +4,15 @@ import atexit
 import os
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.program import HOST, L1_SMALL_SIZE, STORAGES, Module, Spec
+from ttweave.device_ir.program import L1_SMALL_SIZE, STORAGES, Module, Spec
 from ttweave.errors import UNKNOWN, CompileError
+from ttweave.runtime.calls import CALLS, Calls, memory
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.source import Source
 
@@ -68,9 +70,13 @@ def summary(error: BaseException) -> str:
 class DeviceExecutor:
     """With `observe`, each instruction's results are passed to it as they are made."""
 
-    def __init__(self, module: Module, observe: Callable[..., None] | None = None) -> None:
+    _last_user: ClassVar[Callable[[], "DeviceExecutor | None"]] = staticmethod(lambda: None)
+
+    def __init__(
+        self, module: Module, observe: Callable[..., None] | None = None, calls: Calls = CALLS
+    ) -> None:
         self.ttnn, self.device = open_ttnn(Chips.of(module))
-        self.source = Source(module, observed=observe is not None)
+        self.source = Source(module, observed=observe is not None, calls=calls)
         self.names: dict[str, Any] = {}
         if observe:
             origins = self.source.origins
@@ -83,7 +89,17 @@ class DeviceExecutor:
     def cached(self, inputs: Sequence[Any]) -> Any:
         return self.call("prepare", inputs)
 
+    def take_device(self) -> None:
+        if (last := DeviceExecutor._last_user()) is not self:
+            DeviceExecutor._last_user = weakref.ref(self)
+            if last:
+                last.give_way()
+
+    def give_way(self) -> None:
+        """Called before another model uses the device."""
+
     def call(self, function: str, *arguments: Any) -> Any:
+        self.take_device()
         try:
             return self.names[function](self.device, *arguments)
         except Exception as error:
@@ -102,7 +118,7 @@ class DeviceExecutor:
         return (
             getattr(ttnn, STORAGES[spec.storage].ttnn),
             ttnn.TILE_LAYOUT if spec.tiled else ttnn.ROW_MAJOR_LAYOUT,
-            None if spec.memory == HOST else getattr(ttnn, f"{spec.memory}_MEMORY_CONFIG"),
+            eval(memory(spec.memory, spec.shards), self.names),
         )
 
     def upload(self, array: Array, spec: Spec) -> Any:

@@ -17,13 +17,23 @@ from ttweave.errors import CompileError
 from ttweave.runtime.host_kernels import KERNELS, block_rounded
 
 _UNSHAPED = (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS)  # their shape is TT-NN's own affair
+_MALFORMED = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
+
+
+def _misfit(instruction: Instruction, error: Exception) -> CompileError:
+    reason = f"the attributes and tensors of {instruction.op} do not fit ({error!r})"
+    return CompileError(f"TT-NN would fail: {reason}", instruction.location)
 
 
 class HostExecutor:
     def __init__(self, module: Module) -> None:
         for program in module.programs:
             for instruction in program.instructions:
-                if reason := ops.violation(instruction):
+                try:
+                    reason = ops.violation(instruction)
+                except _MALFORMED as error:
+                    raise _misfit(instruction, error) from error
+                if reason:
                     raise CompileError(f"TT-NN would fail: {reason}", instruction.location)
         self.module = module
 
@@ -72,6 +82,8 @@ def run_program(
             live.update(zip(instruction.outputs, results, strict=True))
         except CompileError as error:
             raise error.at(instruction.location) from None
+        except _MALFORMED as error:
+            raise _misfit(instruction, error) from error
     return read(program.outputs)
 
 

@@ -18,6 +18,10 @@ class CheckReport(NamedTuple):
     device_programs: int
 
 
+def _essentials(config: Any) -> tuple[Any, ...]:
+    return config.buffer_type, config.memory_layout, config.shard_spec
+
+
 class Checker(DeviceExecutor):
     def __init__(self, module: Module) -> None:
         super().__init__(module, self.compare)
@@ -29,8 +33,8 @@ class Checker(DeviceExecutor):
             dtype, layout, config = self.placement(spec)
             on_device = self.ttnn.is_tensor_storage_on_device(result)
             place = result.memory_config() if on_device else None
-            found = [result.dtype, result.layout, place and (place.buffer_type, place.is_sharded())]
-            declared = [dtype, layout, config and (config.buffer_type, False)]
+            found = [result.dtype, result.layout, place and _essentials(place)]
+            declared = [dtype, layout, config and _essentials(config)]
             if instruction.op not in (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS):
                 found.append(tuple(result.shape))
                 declared.append(spec.shape)

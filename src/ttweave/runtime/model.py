@@ -11,7 +11,7 @@ from ttweave.binary.weights import read_weights, weights_path
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.mesh import Mesh
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.program import Module, Port
+from ttweave.device_ir.program import Module
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
 from ttweave.runtime.device import DeviceExecutor
@@ -19,10 +19,12 @@ from ttweave.runtime.host import HostExecutor
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import CheckReport
 from ttweave.runtime.session import Session
+from ttweave.runtime.trace import TracingExecutor
 from ttweave.runtime.transfer import checked
 from ttweave.runtime.worker import PYTHON, RemoteSession, Worker
 
 DEVICES = ("host", "ttnn")
+_DEVICE_LOCK = threading.Lock()  # models in this process take turns on the device
 _EFFECTS = {"print": ops.PRINT, "assert": ops.ASSERT}
 
 
@@ -36,6 +38,7 @@ class Model:
         weights: Mapping[str, Array],
         device: str = "host",
         share_state: "Model | None" = None,
+        trace: bool = False,
     ) -> None:
         if device not in DEVICES:
             raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
@@ -55,9 +58,12 @@ class Model:
         if device == "host":
             self._session = Session(module, weights, HostExecutor(module), partner)
         elif os.environ.get(PYTHON) or os.environ.get("TT_METAL_SIMULATOR"):
-            self._session = RemoteSession(binary, dict(weights), partner, Chips.of(module))
+            self._session = RemoteSession(binary, dict(weights), partner, Chips.of(module), trace)
         else:
-            self._session = Session(module, weights, DeviceExecutor(module), partner)
+            self._lock = _DEVICE_LOCK
+            with self._lock:
+                executor = (TracingExecutor if trace else DeviceExecutor)(module)
+                self._session = Session(module, weights, executor, partner)
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the model on arrays given in order or by name, and returns its results in order.
@@ -120,18 +126,20 @@ def _mismatch(names: list[str], count: int, named: Mapping[str, Any]) -> str:
 
 
 def load(
-    path: str | os.PathLike[str], device: str = "host", *, share_state: Model | None = None
+    path: str | os.PathLike[str],
+    device: str = "host",
+    *,
+    share_state: Model | None = None,
+    trace: bool = False,
 ) -> Model:
     """Opens a saved binary and its weights. With `share_state`, state of the same name is one and
-    the same in both models, as a cache is between a prefill and a decode program."""
+    the same in both models, as a cache is between a prefill and a decode program. With `trace`,
+    TT-NN replays repeated calls from a trace; the host ignores it."""
     binary = read_bytes(Path(path))
     module = decode_module(binary, path)
     identity = module.weights_id
-    weights = read_weights(weights_path(Path(path)), identity) if identity else {}
-    ports: list[Port] = module.arguments
-    if lost := [port.name for port in ports if port.stored and port.name not in weights]:
-        raise CompileError(f"{weights_path(Path(path))} lacks {lost[0]}")
-    return Model(binary, module, weights, device, share_state)
+    weights = read_weights(weights_path(Path(path)), identity, module.arguments) if identity else {}
+    return Model(binary, module, weights, device, share_state, trace)
 
 
 def check(path: str | os.PathLike[str], *, quick: bool = False) -> CheckReport:

@@ -15,13 +15,14 @@ from ttweave.runtime.transfer import declared, stored
 
 
 class Executor(Protocol):
-    """`main` and `cached` run the module's programs. `main` also gets what `cached` returned.
+    """`main` and `cached` run the module's programs. `main` also gets what `cached` returned,
+    and may replace a tensor in `inputs` with an equal one.
 
     On a mesh, `upload` gives each chip a copy and `download` reads the first chip's. The parts of
     a tensor are one array for each chip, or a single one that stands for all.
     """
 
-    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
+    def main(self, inputs: list[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
 
     def cached(self, inputs: Sequence[Any]) -> Sequence[Any]: ...
 
@@ -111,8 +112,10 @@ class Session:
             else:
                 results.append(self.download(port, tensor))
                 sound = sound and (port.kind != "assert" or bool(results[-1].all()))
-        if sound:
-            self.state |= state
+        if not sound:
+            ports = self.state_ports.values()
+            state = {p.name: (p, slots[p.slot]) for p in ports if p.slot is not None}
+        self.state |= state
         return results
 
     def bind(self, arrays: Sequence[Array]) -> list[Any]:

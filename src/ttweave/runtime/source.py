@@ -4,7 +4,7 @@ from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import Instruction, Module, Program, Tensor
 from ttweave.runtime import mesh
-from ttweave.runtime.calls import CALLS, Call
+from ttweave.runtime.calls import CALLS, Call, Calls
 
 TRANSFERS = '''\
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
@@ -41,8 +41,8 @@ class Source:
     call is followed by `observe(line, *results)`.
     """
 
-    def __init__(self, module: Module, *, observed: bool = False) -> None:
-        self._observed = observed
+    def __init__(self, module: Module, *, observed: bool = False, calls: Calls = CALLS) -> None:
+        self._observed, self._calls = observed, calls
         self._shared: dict[str, str] = {}
         body: list[tuple[str, Instruction | None]] = []
         if module.cached:
@@ -76,7 +76,7 @@ class Source:
                 names |= {tensor: f"prepared[{i}]" for i, tensor in enumerate(outputs)}
                 continue
             inputs = [names[tensor] for tensor in instruction.inputs]
-            text = CALLS[instruction.op](Call(instruction, inputs, self._share))
+            text = self._calls[instruction.op](Call(instruction, inputs, self._share))
             names |= {tensor: f"t{len(names) + i}" for i, tensor in enumerate(outputs)}
             results = ", ".join(names[tensor] for tensor in outputs)
             if outputs:

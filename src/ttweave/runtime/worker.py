@@ -7,7 +7,6 @@ keeps tt-metal's logs out of the user's. Messages are pickles over the child's o
 
 import atexit
 import itertools
-import json
 import os
 import pickle
 import re
@@ -22,11 +21,12 @@ from typing import Any
 from ttweave.binary.modules import decode_module
 from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh
 from ttweave.errors import CompileError
-from ttweave.runtime.clusters import describe_cluster
+from ttweave.runtime.clusters import cluster_description
 from ttweave.runtime.device import DeviceExecutor
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import check_module
 from ttweave.runtime.session import Session
+from ttweave.runtime.trace import TracingExecutor
 
 PYTHON = "TTWEAVE_TTNN_PYTHON"
 _CLUSTER = "TT_METAL_MOCK_CLUSTER_DESC_PATH"
@@ -35,21 +35,23 @@ _PATHS = ("TT_METAL_SIMULATOR", _CLUSTER)
 
 class Worker:
     """With `mock_arch`, the child opens a mock device of that architecture. A process opens one set
-    of `chips` in its life, so each set has its own child, unless they are real."""
+    of `chips` in its life, so each set has its own child, unless they are real. So does `trace` on
+    the simulator, where it needs the less tested fast dispatch."""
 
     _running: dict[object, "Worker"] = {}  # noqa: RUF012
     _starting = threading.Lock()
 
     @classmethod
-    def shared(cls, mock_arch: str | None, chips: Chips) -> "Worker":
-        key = (mock_arch, chips) if mock_arch or os.environ.get("TT_METAL_SIMULATOR") else None
+    def shared(cls, mock_arch: str | None, chips: Chips, *, trace: bool = False) -> "Worker":
+        real = not (mock_arch or os.environ.get("TT_METAL_SIMULATOR"))
+        key = None if real else (mock_arch, chips, trace)
         with cls._starting:
             worker = cls._running.get(key)
             if worker is None or worker.process.poll() is not None:
-                worker = cls._running[key] = cls(mock_arch, chips.mesh)
+                worker = cls._running[key] = cls(mock_arch, chips.mesh, trace)
             return worker
 
-    def __init__(self, mock_arch: str | None, mesh: Mesh) -> None:
+    def __init__(self, mock_arch: str | None, mesh: Mesh, trace: bool) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="ttweave-")
         self.log = Path(self.folder.name, "log")
         self.lock = threading.Lock()
@@ -63,13 +65,13 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=self.folder.name,
-                    env=self.environment(mock_arch, mesh),
+                    env=self.environment(mock_arch, mesh, trace),
                 )
         except OSError as error:
             raise CompileError(f"cannot start {python} ({PYTHON}): {error.strerror}") from None
         atexit.register(self.close)
 
-    def environment(self, mock_arch: str | None, mesh: Mesh) -> Mapping[str, str]:
+    def environment(self, mock_arch: str | None, mesh: Mesh, trace: bool) -> Mapping[str, str]:
         variables = {"TT_LOGGER_LEVEL": "fatal", **os.environ}
         variables |= {
             name: os.path.abspath(variables[name]) for name in _PATHS if variables.get(name)
@@ -80,18 +82,16 @@ class Worker:
                 variables.pop(name, None)
         elif variables.get("TT_METAL_SIMULATOR"):
             variables.setdefault("TT_METAL_SLOW_DISPATCH_MODE", "1")
+            if trace:
+                del variables["TT_METAL_SLOW_DISPATCH_MODE"]
             variables.setdefault("TT_METAL_DISABLE_SFPLOADMACRO", "1")
             if mesh != ONE_CHIP and not variables.get(_CLUSTER):
                 variables[_CLUSTER] = self.describe("Blackhole", mesh)
         return variables
 
     def describe(self, arch: str, mesh: Mesh) -> str:
-        """JSON is YAML, once its numeric keys lose their quotes."""
-        path, text = (
-            Path(self.folder.name, "cluster.yaml"),
-            json.dumps(describe_cluster(arch, mesh)),
-        )
-        path.write_text(re.sub(r'"(\d+)":', r"\1:", text))
+        path = Path(self.folder.name, "cluster.yaml")
+        path.write_text(cluster_description(arch, mesh))
         return str(path)
 
     def request(self, *message: Any) -> Any:
@@ -132,11 +132,16 @@ class RemoteSession:
     _keys = itertools.count()
 
     def __init__(
-        self, binary: bytes, weights: Any, partner: "RemoteSession | None", chips: Chips
+        self,
+        binary: bytes,
+        weights: Any,
+        partner: "RemoteSession | None",
+        chips: Chips,
+        trace: bool,
     ) -> None:
-        self.worker: Worker = partner.worker if partner else Worker.shared(None, chips)
+        self.worker: Worker = partner.worker if partner else Worker.shared(None, chips, trace=trace)
         self.key = next(self._keys)
-        self.worker.request("open", self.key, binary, weights, partner and partner.key)
+        self.worker.request("open", self.key, binary, weights, partner and partner.key, trace)
 
     def __getattr__(self, method: str) -> Any:
         if method in ("worker", "key"):
@@ -160,9 +165,10 @@ def serve() -> None:
         key, *rest = arguments
         if request != "open":
             return getattr(sessions[key], request)(*rest)
-        binary, weights, partner = rest
+        binary, weights, partner, trace = rest
         module = decode_module(binary, "the binary")
-        sessions[key] = Session(module, weights, DeviceExecutor(module), sessions.get(partner))
+        executor = (TracingExecutor if trace else DeviceExecutor)(module)
+        sessions[key] = Session(module, weights, executor, sessions.get(partner))
         return None
 
     while True:

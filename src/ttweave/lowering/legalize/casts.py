@@ -8,8 +8,8 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F16, F32, F64, I32, U16, U32, DType
 from ttweave.device_ir import kernels
 from ttweave.errors import CompileError
-from ttweave.lowering.legalize.bounds import within
 from ttweave.lowering.legalize.element_types import SIGN_BIT, check_fits, retyped, wrapped
+from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()

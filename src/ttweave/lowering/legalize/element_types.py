@@ -8,7 +8,7 @@ from ttweave.canonical_ir.op import OPS
 from ttweave.canonical_ir.types import BF16, BOOL, F16, F32, F64, I32, U32, U64, DType
 from ttweave.device_ir import kernels
 from ttweave.errors import CompileError
-from ttweave.lowering.legalize.bounds import unwrapped_bounds
+from ttweave.optimize.bounds import unwrapped_bounds
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import rebuilt
 

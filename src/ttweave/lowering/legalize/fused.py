@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.collectives import may_vary
 from ttweave.canonical_ir.types import BF16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE
@@ -168,6 +169,8 @@ def cache_entry(node: Value) -> Value | None:
     )
     # The kernel takes batch rows in pairs, and drops an odd one.
     if not (kept and plain) or size % TILE or length % TILE or batch not in (1, 2, 4, 8, 16, 32):
+        return None
+    if may_vary(position):  # the host reads it, from the first chip
         return None
     position = tt.clamp(tt.cast(position, I32), 0, length - 1)  # the kernel would write anywhere
     return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)

@@ -5,8 +5,8 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import elementwise
 from ttweave.canonical_ir.types import F32, I32
 from ttweave.device_ir import kernels
-from ttweave.lowering.legalize.bounds import within
 from ttweave.lowering.legalize.casts import shifted_right
+from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone
 

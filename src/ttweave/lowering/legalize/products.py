@@ -12,7 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE, tiles
-from ttweave.lowering.legalize.bounds import within
+from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()

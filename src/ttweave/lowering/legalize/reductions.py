@@ -8,10 +8,10 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32, I32, U32
 from ttweave.device_ir import kernels
-from ttweave.lowering.legalize.bounds import within
 from ttweave.lowering.legalize.casts import from_bits
 from ttweave.lowering.legalize.element_types import SIGN_BIT, refuse_wide_constant, retyped
 from ttweave.lowering.legalize.floats import in_float32
+from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()

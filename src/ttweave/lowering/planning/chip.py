@@ -1,12 +1,27 @@
-"""What planning needs to know of a chip."""
+"""What planning needs to know of a chip, and rough costs in its cycles."""
 
+import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ttweave.device_ir.program import L1_SMALL_SIZE, STORAGES, TILE, Spec
+from ttweave.device_ir.program import (
+    BLOCKS,
+    COLUMNS,
+    L1_SMALL_SIZE,
+    ROWS,
+    STORAGES,
+    TILE,
+    Shards,
+    Spec,
+)
 
 # Bytes a cycle from all DRAM channels: the published bandwidth over the published clock.
 _DRAM_RATE = {"Blackhole": 512 / 1.35, "Wormhole_b0": 288 / 1.0}
 _NOC_RATE = {"Blackhole": 64, "Wormhole_b0": 32}
+_CONTENTION = 8  # when every core talks to every other, about so many transfers share each link
+
+CYCLES_PER_TILE = {"HiFi2": 32, "HiFi4": 64}
+DISPATCH = 2000  # to start one device program
 
 
 class Chip(NamedTuple):
@@ -30,12 +45,59 @@ class Chip(NamedTuple):
         return self.columns * self.rows
 
     def share(self, spec: Spec) -> int:
-        """The bytes that an interleaved tensor takes in every core: its pages go round them."""
+        """The bytes that a tensor takes in every core. Interleaved pages go round them all, and a
+        shard's addresses are set aside even in the cores that hold none."""
+        if spec.shards:
+            return int(math.prod(spec.shards.shape) * STORAGES[spec.storage].item_bytes)
         rows, columns = spec.grid
         if spec.tiled:
             return ceil_div(rows * columns, self.cores) * tile_bytes(spec.storage)
         row = int(columns * STORAGES[spec.storage].item_bytes)
         return ceil_div(rows, self.cores) * ceil_div(row, 64) * 64
+
+    def scattering(self, spec: Spec) -> float:
+        """Cycles to send a tensor between all cores."""
+        return spec.bytes / self.cores * _CONTENTION / self.link_rate
+
+    def moving(self, spec: Spec) -> float:
+        """Cycles for an op to read or write a tensor, which is local if it is sharded."""
+        return 0 if spec.shards else self.scattering(spec)
+
+    def streaming(self, spec: Spec) -> float:
+        """Cycles for one pass of the vector unit over a tensor."""
+        return self.share(spec) / tile_bytes(spec.storage) * CYCLES_PER_TILE["HiFi4"]
+
+    def split(self, spec: Spec, scheme: str) -> Shards | None:
+        """The tensor on as many cores as the scheme allows. Columns are only split evenly."""
+        return _split(self, *spec.grid, spec.shape[-1] % TILE == 0, scheme)
+
+
+@lru_cache(maxsize=4096)
+def _split(chip: Chip, rows: int, columns: int, whole: bool, scheme: str) -> Shards | None:
+    most_down, most_across = grid_of(scheme, chip)
+    down = most_cores(rows, most_down)
+    across = max(n for n in range(1, min(most_across, columns) + 1) if columns % n == 0)
+    if scheme != ROWS and (across == 1 or not whole):
+        return None
+    if scheme == BLOCKS:
+        cores = [(0, 0, across - 1, down - 1)] if down > 1 else []
+    else:
+        lines, rest = divmod(down * across, chip.columns)
+        cores = [(0, 0, chip.columns - 1, lines - 1)] * bool(lines)
+        cores += [(0, lines, rest - 1, lines)] * bool(rest)
+    shape = ceil_div(rows, down) * TILE, columns // across * TILE
+    return Shards(scheme, shape, tuple(cores)) if cores else None
+
+
+def grid_of(scheme: str, chip: Chip) -> tuple[int, int]:
+    """The most cores that a scheme puts along a matrix's rows, and along its columns."""
+    grids = {BLOCKS: (chip.rows, chip.columns), COLUMNS: (1, chip.cores), ROWS: (chip.cores, 1)}
+    return grids[scheme]
+
+
+def most_cores(count: int, limit: int) -> int:
+    """The fewest cores among which `count` tiles are spread as thinly as among `limit`."""
+    return ceil_div(count, ceil_div(count, limit))
 
 
 def ceil_div(a: int, b: int) -> int:

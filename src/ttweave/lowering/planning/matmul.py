@@ -4,15 +4,16 @@ Left to itself, TT-NN steps through the inner axis one or two tiles at a time, f
 kernel without reuse for wide results, and runs bias and activation as programs of their own.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ttweave.device_ir.program import Spec, tiles
-from ttweave.lowering.planning.chip import Chip, ceil_div, tile_bytes
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import BLOCKS, COLUMNS, ROWS, TILE, Instruction, Spec, tiles
+from ttweave.lowering.planning.chip import CYCLES_PER_TILE, Chip, ceil_div, grid_of, tile_bytes
 from ttweave.lowering.selection.table import fused_activation
 
 _BUFFER_BUDGET = 384 << 10
-_CYCLES_PER_TILE = {"HiFi2": 32, "HiFi4": 64}
 _CYCLES_PER_BLOCK = 500  # to hand a block round by multicast
 _ACCUMULATOR = 4096  # a tile of float32
 _REGISTER_TILES = 4  # of float32 results
@@ -21,7 +22,7 @@ _REGISTER_TILES = 4  # of float32 results
 class Blocks(NamedTuple):
     """In tiles. A core computes `per_core`, `block` at a time, `depth` of the inner axis a step.
 
-    `spread` says which axes of the result go across the cores: "both", "columns" or "rows".
+    `spread` says which axes of the result go across the cores, as a scheme of sharding does.
     """
 
     cycles: float
@@ -38,38 +39,71 @@ def _even(size: int, most: int) -> tuple[int, int]:
     return ceil_div(size, count), ceil_div(size, count) * count
 
 
-@lru_cache(maxsize=4096)
-def choose_blocks(a: Spec, b: Spec, fidelity: str, chip: Chip) -> Blocks:
-    (rows, inner), columns = a.grid, tiles(b.shape[-1])
-    left, right = tile_bytes(a.storage), tile_bytes(b.storage)
-    grids = {"both": (chip.rows, chip.columns), "columns": (1, chip.cores), "rows": (chip.cores, 1)}
-    options = []
-    for spread, (down, across) in grids.items():
+Layout = tuple[str, tuple[int, int], tuple[int, int]]
+"""A spread, what one core computes, and its block."""
+
+
+def _free_layouts(rows: int, columns: int, chip: Chip) -> Iterator[Layout]:
+    for spread in (BLOCKS, COLUMNS, ROWS):
+        down, across = grid_of(spread, chip)
         for tallest, widest in ((4, 8), (8, 4), (4, 4), (2, 4)):
             height, own_rows = _even(ceil_div(rows, down), tallest)
             width, own_columns = _even(ceil_div(columns, across), widest)
-            step = height * left + width * right
-            fixed = height * width * (left + _ACCUMULATOR) + width * left
-            fitting = [
-                d for d in range(1, 9) if inner % d == 0 and 2 * d * step + fixed <= _BUFFER_BUDGET
-            ]
-            if not fitting:
-                continue
-            blocks = own_rows // height * (own_columns // width)
-            arithmetic = own_rows * own_columns * inner * _CYCLES_PER_TILE[fidelity]
-            received = blocks * inner * step / chip.link_rate
-            weights = own_rows // height * b.bytes / chip.dram_rate
-            cycles = (
-                max(arithmetic, received, weights)
-                + blocks * inner // fitting[-1] * _CYCLES_PER_BLOCK
-            )
-            buffers = 2 * fitting[-1] * step + fixed
-            options.append(
-                Blocks(
-                    cycles, spread, (own_rows, own_columns), (height, width), fitting[-1], buffers
-                )
-            )
-    return min(options)
+            yield spread, (own_rows, own_columns), (height, width)
+
+
+def _sharded_layouts(a: Spec, result: Spec, chip: Chip) -> Iterator[Layout]:
+    """A core computes the rows of its shard, in blocks of all its columns."""
+    shards = result.shards or a.shards
+    assert shards
+    across = result.cores[1] if result.shards else grid_of(shards.scheme, chip)[1]
+    own_rows, own_columns = shards.shape[0] // TILE, ceil_div(result.grid[1], across)
+    for height in range(1, min(own_rows, 8) + 1):
+        if own_rows % height == 0:
+            yield shards.scheme, (own_rows, own_columns), (height, own_columns)
+
+
+@lru_cache(maxsize=4096)
+def _choose_blocks(a: Spec, b: Spec, result: Spec, fidelity: str, chip: Chip) -> Blocks | None:
+    (rows, inner), columns = a.grid, tiles(b.shape[-1])
+    left, right = tile_bytes(a.storage), tile_bytes(b.storage)
+    sharded = a.shards or result.shards
+    own_inner = a.shards.shape[1] // TILE if a.shards else inner
+    options = []
+    for spread, (own_rows, own_columns), (height, width) in (
+        _sharded_layouts(a, result, chip) if sharded else _free_layouts(rows, columns, chip)
+    ):
+        step = height * left + width * right
+        fixed = height * width * (left + _ACCUMULATOR) + width * left
+        fitting = [
+            d for d in range(1, 9) if own_inner % d == 0 and 2 * d * step + fixed <= _BUFFER_BUDGET
+        ]
+        if not fitting:
+            continue
+        depth, blocks = fitting[-1], own_rows // height * (own_columns // width)
+        arithmetic = own_rows * own_columns * inner * CYCLES_PER_TILE[fidelity]
+        received = blocks * inner * step / chip.link_rate
+        weights = own_rows // height * b.bytes / chip.dram_rate
+        cycles = max(arithmetic, received, weights) + blocks * inner // depth * _CYCLES_PER_BLOCK
+        buffers = 2 * depth * step + fixed
+        options.append(
+            Blocks(cycles, spread, (own_rows, own_columns), (height, width), depth, buffers)
+        )
+    return min(options, key=_preference, default=None)
+
+
+def _preference(blocks: Blocks) -> tuple[object, ...]:
+    return blocks.cycles, (BLOCKS, COLUMNS, ROWS).index(blocks.spread), blocks
+
+
+def has_weight(step: Instruction) -> bool:
+    return step.op in (ops.MATMUL, ops.LINEAR) and len(step.inputs[1].spec.shape) == 2
+
+
+def blocks_of(step: Instruction, chip: Chip) -> Blocks | None:
+    """The best blocks for a product with a weight. Only a sharding can leave none that fit."""
+    a, b, result = (tensor.spec for tensor in (*step.inputs[:2], *step.outputs))
+    return _choose_blocks(a, b, result, step.attrs["compute_config"]["math_fidelity"], chip)
 
 
 @lru_cache(maxsize=4096)
@@ -92,7 +126,7 @@ def program_config(
     }
     if activation and activation != "gelu_tanh":  # which the format can only name as a string
         config["fused_activation"] = fused_activation(activation)
-    if blocks.spread == "both":
+    if blocks.spread == BLOCKS:
         return "MatmulMultiCoreReuseMultiCastProgramConfig", config | {"transpose_mcast": False}
-    config |= {"mcast_in0": blocks.spread == "columns", "hop_cores": {"core_ranges": ()}}
+    config |= {"mcast_in0": blocks.spread == COLUMNS, "hop_cores": {"core_ranges": ()}}
     return "MatmulMultiCoreReuseMultiCast1DProgramConfig", config

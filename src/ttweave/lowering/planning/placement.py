@@ -8,12 +8,16 @@ from bisect import bisect_left
 
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import DRAM, L1, Instruction, Program, Tensor
+from ttweave.lowering.planning import windows
 from ttweave.lowering.planning.chip import Chip
 from ttweave.lowering.planning.scratch import MODELS, Scratch
 
 _MARGIN = 32 << 10  # for holes that the real allocator leaves, and this one does not
 _MAX_RESIDENT = 32  # keeps a walk linear where thousands of small tensors are live at once
-_WINDOWS = (ops.CONV2D, ops.MAX_POOL2D)
+_SIZING = (
+    "activation", "begins", "step", "kernel_size", "stride", "padding", "dilation", "input_width",
+    "batch_size",
+)  # fmt: skip
 
 
 def aliases(instruction: Instruction) -> bool:
@@ -65,6 +69,7 @@ class Placer:
         self.uses: dict[Tensor, list[int]] = {}
         self.siblings: dict[Tensor, list[Tensor]] = {}
         self.spilled: dict[Tensor, str] = {}
+        self.modelled: dict[object, Scratch | None] = {}
         for index, step in enumerate(self.steps):
             for tensor in step.inputs:
                 if tensor in self.buffer:
@@ -85,33 +90,20 @@ class Placer:
             for tensor in filter(self.buffer.__contains__, tensors):
                 self.spill(self.buffer[tensor], reason)
         self.sizes = {tensor: chip.share(tensor.spec) for tensor in self.uses}
-        self.scratch = self._scratch()
+        self.scratch = [self._scratch(step) for step in self.steps]
 
-    def _scratch(self) -> list[Scratch | None]:
+    def _scratch(self, step: Instruction) -> Scratch | None:
         """Repeated layers are modelled once."""
-        seen: dict[object, Scratch | None] = {}
-        found: list[Scratch | None] = []
-        for step in self.steps:
-            if step.op not in MODELS:
-                found.append(None)
-                continue
-            attrs = (
-                step.attrs.get(name)
-                for name in (
-                    "activation",
-                    "begins",
-                    "step",
-                    "kernel_size",
-                    "stride",
-                    "padding",
-                    "dilation",
-                    "input_width",
-                    "batch_size",
-                )
-            )
-            key = (step.op, *attrs, *(tensor.spec for tensor in (*step.inputs, *step.outputs)))
-            found.append(seen.get(key) or seen.setdefault(key, MODELS[step.op](step, self.chip)))
-        return found
+        if step.op not in MODELS:
+            return None
+        key = (
+            step.op,
+            *map(step.attrs.get, _SIZING),
+            *(tensor.spec for tensor in (*step.inputs, *step.outputs)),
+        )
+        if key not in self.modelled:
+            self.modelled[key] = MODELS[step.op](step, self.chip)
+        return self.modelled[key]
 
     def in_l1(self, tensor: Tensor) -> bool:
         return tensor in self.buffer and self.buffer[tensor] not in self.spilled
@@ -135,10 +127,10 @@ class Placer:
                 for heap in heaps:
                     heap.blocks.pop(tensor, None)
 
-        for index, (step, scratch) in enumerate(zip(self.steps, self.scratch, strict=True)):
+        for index, step in enumerate(self.steps):
             results = [t for t in step.outputs if self.buffer.get(t) is t and t not in self.spilled]
             while (live or results) and not (
-                len(live) < _MAX_RESIDENT and self.fits(step, scratch, heaps, results)
+                len(live) < _MAX_RESIDENT and self.fits(step, self.scratch[index], heaps, results)
             ):
                 victim = max([*live, *results], key=lambda t: self.urgency(t, index))
                 self.spill(victim, f"{step.op} needs the room in L1")
@@ -150,6 +142,10 @@ class Placer:
     def spill(self, tensor: Tensor, reason: str) -> None:
         """The results of one op share a memory config."""
         self.spilled |= dict.fromkeys(self.siblings[tensor], reason)
+        if tensor.spec.shards:
+            tensor.spec = tensor.spec._replace(shards=None)
+            for index in self.uses[tensor]:
+                self.scratch[index] = self._scratch(self.steps[index])
 
     def urgency(self, tensor: Tensor, index: int) -> tuple[int, int]:
         """Largest for the best tensor to spill: the one needed last, and of those the largest."""
@@ -160,8 +156,11 @@ class Placer:
         self, step: Instruction, scratch: Scratch | None, heaps: list[_Heap], results: list[Tensor]
     ) -> bool:
         """Also allocates the results. A window op on an image in DRAM cuts it into slices that
-        fill L1, and writes to DRAM."""
-        if scratch is None or (step.op in _WINDOWS and not self.in_l1(step.inputs[0])):
+        fill L1, and writes to DRAM, unless it can be told to take the image whole."""
+        if scratch is None:
+            return False
+        sliced = step.op in windows.OPS and not self.in_l1(step.inputs[0])
+        if sliced and not (results and windows.writes_shards(step)):
             return False
         sizes = {tensor: self.sizes[tensor] for tensor in results}
         depth = max(heap.depth_during(scratch.temporary, sizes) for heap in heaps)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from ttweave.device_ir import ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.program import STORAGES, TILE, Instruction, Spec, tiles
+from ttweave.lowering.planning import windows
 from ttweave.lowering.planning.chip import Chip, ceil_div, tile_bytes
-from ttweave.lowering.planning.matmul import choose_blocks
+from ttweave.lowering.planning.matmul import blocks_of, has_weight
 
 KB = 1024
 
@@ -94,13 +95,12 @@ def _embedding(i: Instruction, chip: Chip) -> Scratch:
     )
 
 
-def _product(i: Instruction, chip: Chip) -> Scratch:
-    a, b = (tensor.spec for tensor in i.inputs[:2])
+def _product(i: Instruction, chip: Chip) -> Scratch | None:
     result = chip.share(i.outputs[0].spec)
-    if len(b.shape) > 2:  # TT-NN sizes these blocks itself, to what is free
+    if not has_weight(i):  # TT-NN sizes these blocks itself, to what is free
         return Scratch(640 * KB, result)
-    blocks = choose_blocks(a, b, i.attrs["compute_config"]["math_fidelity"], chip)
-    return Scratch(blocks.buffers + 16 * KB, result * (i.attrs.get("activation") == "gelu_tanh"))
+    blocks, unfused = blocks_of(i, chip), i.attrs.get("activation") == "gelu_tanh"
+    return blocks and Scratch(blocks.buffers + 16 * KB, result * unfused)
 
 
 def _attention(i: Instruction, chip: Chip) -> Scratch:
@@ -114,9 +114,15 @@ def _norm(rows: int) -> Model:
     )
 
 
-def _window(i: Instruction, chip: Chip) -> Scratch:
-    """TT-NN shards the image by rows, or in blocks if that takes less, and copies each shard twice
-    with the halo that its windows reach into."""
+def _window(i: Instruction, chip: Chip) -> Scratch | None:
+    if not (i.inputs[0].spec.shards or i.outputs[0].spec.shards):
+        return _window_left_to_ttnn(i, chip)
+    spread = windows.spread_of(i, chip)
+    return spread and Scratch(spread.circular + 16 * KB, spread.temporary)
+
+
+def _window_left_to_ttnn(i: Instruction, chip: Chip) -> Scratch:
+    """TT-NN shards the image by rows, or in blocks if that takes less, on a grid of its choice."""
     attrs, image, result = i.attrs, i.inputs[0].spec, i.outputs[0].spec
     (kernel_rows, kernel_columns), dilation = attrs["kernel_size"], attrs["dilation"]
     item, tile = int(STORAGES[image.storage].item_bytes), tile_bytes(image.storage)

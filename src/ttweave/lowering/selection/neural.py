@@ -13,6 +13,7 @@ from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.movement import as_rows
 from ttweave.lowering.selection.pointwise import broadcast, reshaped
 from ttweave.lowering.selection.table import PRECISE, fused_activation, selects
+from ttweave.optimize.driver import joined
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
 _BLOCK_PRECISE = PRECISE | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
@@ -22,7 +23,10 @@ def _activation(e: Emitter, node: Value) -> Value | None:
     if not takes_activation(node):
         return None
     (user,) = node.users
-    return user if e.optimise or user.attrs.get("approximate") == "tanh" else None
+    if not (e.optimise or user.attrs.get("approximate") == "tanh"):
+        return None
+    e.location = joined([node.location, user.location], node.location.place)
+    return user
 
 
 def _rows_shape(e: Emitter, x: Value) -> Shape:

@@ -1,0 +1,103 @@
+"""`load(trace=True)`: replayed calls give what ordinary ones do. The host ignores the option, so
+there these tests only check themselves."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from core.test_runtime import PARAMETER, X, stateful
+from core.test_sharding import bottleneck, image
+from support import assert_agrees, sample, ttnn_ops
+
+import ttweave
+from ttweave import CompileError
+from ttweave.canonical_ir import Role, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import BF16, F32, I32
+
+
+@pytest.fixture
+def traced(device, tmp_path):
+    def load(executable, **options):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.ttnn"
+        executable.save(path)
+        return ttweave.load(path, device, trace=True, **options)
+
+    return load
+
+
+def test_each_replay_reads_its_own_input(traced):
+    network, x = bottleneck(32, 64), image((2, 40, 41, 32), jnp.bfloat16)
+    model = traced(ttweave.compile(network, x))
+    for turn in range(4):
+        x = np.roll(x, turn, 1)
+        assert_agrees(model.run(x)[0], jax.jit(network)(x), 0)
+
+
+def test_a_new_parameter_is_seen(traced):
+    model = traced(ttweave.compile(PARAMETER))
+    for w in (X, X, X, -X, -X, -X):
+        assert_agrees(model.run(X + 1, w=w)[0], (X + 1) * np.exp(w))
+
+
+def test_a_model_loaded_later_keeps_its_weights(traced):
+    first = traced(ttweave.compile(lambda x: jnp.abs(-(x + x)) - x, X))
+    for _ in range(3):
+        first.run(X)
+    second = traced(ttweave.compile(lambda x: x - sample((2, 3), np.float32, 1), X))
+    for _ in range(3):
+        assert_agrees(first.run(X)[0], np.abs(2 * X) - X)
+    assert_agrees(second.run(X)[0], X - sample((2, 3), np.float32, 1))
+
+
+def test_state_moves_on_unless_an_assertion_fails(traced):
+    def step(graph, a, b, c, x):
+        ops.ASSERT(tt.all(x > 0), message="x must be positive")
+        for state, new in ((a, b), (b, a), (c, c + a * x)):
+            graph.update(state, new)
+        graph.output(-c)
+
+    arguments = [(name, (2,), F32, Role.INPUT if name == "x" else Role.STATE) for name in "abcx"]
+    model = traced(stateful(step, *arguments))
+    model.write_state({"a": [1, 2], "b": [10, 20]})
+    a, b, c = np.float32([[1, 2], [10, 20], [0, 0]])
+    for x in (1, 2, 3, -1, 4, 5):
+        if x < 0:
+            with pytest.raises(CompileError, match="must be positive"):
+                model.run(x=[x, x])
+        else:
+            assert_agrees(model.run(x=[x, x])[0], -c, 0)
+            a, b, c = b, a, c + a * x
+    assert_agrees(model.read_state()["c"], c, 0)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_cache_is_written_at_each_calls_own_position(batch, traced):
+    def step(graph, cache, entry, position):
+        graph.update(cache, new := tt.put(cache, position, entry, 2))
+        graph.output(tt.max(new, 2))
+
+    executable = stateful(
+        step,
+        ("cache", (batch, 2, 64, 32), BF16, Role.STATE),
+        ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
+        ("position", (1,), I32, Role.INPUT),
+    )
+    assert ttnn_ops(executable)["update_cache"]
+    model, expected = traced(executable), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
+    for position in (0, 33, 34, 5):
+        entry = sample((batch, 2, 1, 32), jnp.bfloat16, position)
+        expected[:, :, position : position + 1] = entry
+        assert_agrees(model.run(entry=entry, position=[position])[0], expected.max(2), 0)
+    assert_agrees(model.read_state()["cache"], expected, 0)
+
+
+@pytest.mark.simulator
+def test_a_call_that_goes_through_the_host_is_refused(tmp_path):
+    def convolve(x, kernel):
+        return jax.lax.conv(x, kernel, (1, 1), "SAME")
+
+    arrays = sample((1, 8, 8, 8), np.float32), sample((8, 8, 3, 3), np.float32)
+    ttweave.compile(convolve, *arrays).save(tmp_path / "model.ttnn")
+    with pytest.raises(CompileError, match=r"a trace cannot hold .* without trace"):
+        ttweave.load(tmp_path / "model.ttnn", "ttnn", trace=True)
