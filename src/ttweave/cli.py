@@ -1,5 +1,6 @@
 """The `ttweave` command. It only translates between the terminal and the API."""
 
+import errno
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except CompileError as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise click.ClickException(f"cannot write the output: {error.strerror}") from None
 
 
 @click.group(cls=_Commands)

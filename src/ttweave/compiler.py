@@ -104,12 +104,14 @@ class Executable:
             weights.chmod(program.stat().st_mode)
         return [path, beside]
 
-    def load(self, device: str = "host", *, share_state: "Model | None" = None) -> "Model":
+    def load(
+        self, device: str = "host", *, share_state: "Model | None" = None, trace: bool = False
+    ) -> "Model":
         """What `ttweave.load` would give after `save`, without the files."""
         from ttweave.runtime import Model
 
         module = decode_module(self.binary, "the binary")
-        return Model(self.binary, module, self.weights, device, share_state)
+        return Model(self.binary, module, self.weights, device, share_state, trace)
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the binary on the host."""

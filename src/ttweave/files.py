@@ -1,5 +1,6 @@
 """Reading users' files with clear errors, and writing ours atomically."""
 
+import io
 import os
 import signal
 import threading
@@ -31,8 +32,9 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
 
 
 def decode_text(content: bytes, origin: object) -> str:
+    """Without a byte-order mark, and with every kind of line end as "\\n"."""
     try:
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise CompileError(f"{origin} is not UTF-8 text: {error}") from None
 

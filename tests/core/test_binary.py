@@ -3,7 +3,9 @@
 import json
 import os
 import random
+import resource
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -147,6 +149,45 @@ def test_a_failed_save_leaves_the_old_pair(failure, tmp_path, monkeypatch):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_write_that_really_fails_leaves_the_old_pair(tmp_path):
+    before = {path: path.read_bytes() for path in dense().save(tmp_path / "model.ttnn")}
+    newer, limits = dense(2), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (100, len(newer.binary)):  # for neither file, and for the binary alone
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            with pytest.raises(CompileError, match=r"cannot write .*too large"):
+                newer.save(tmp_path / "model.ttnn")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_interrupt_between_the_two_files_waits_for_the_second(tmp_path, monkeypatch):
+    dense().save(tmp_path / "model.ttnn")
+    newer, replace = dense(2), Path.replace
+
+    def interrupted(source, target):
+        replace(source, target)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            newer.save(tmp_path / "model.ttnn")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    np.testing.assert_array_equal(ttweave.load(tmp_path / "model.ttnn").run(X), newer.run(X))
+
+
+def test_weights_with_one_bit_changed_are_refused(tmp_path):
+    binary, beside = dense().save(tmp_path / "model.ttnn")
+    content = beside.read_bytes()
+    beside.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(CompileError, match="has changed since it was written"):
+        ttweave.load(binary)
+
+
 def test_an_unknown_schema_is_refused_with_both_hashes():
     binary = dense().binary.replace(SCHEMA.hash.encode(), b"ab" * 32)
     with pytest.raises(CompileError, match=f"{'ab' * 32}.*{SCHEMA.hash}"):
@@ -162,25 +203,27 @@ def damaged(content, rng):
 
 def test_every_damaged_binary_is_refused():
     binary, rng = dense().binary, random.Random(0)
-    for _ in range(int(os.environ.get("FUZZ_CASES", 1000))):
+    for _ in range(1000):
         if (content := damaged(binary, rng)) != binary:
             with pytest.raises(CompileError):
                 decode_module(content, "model.ttnn")
 
 
-def test_a_damaged_descriptor_is_refused_or_works(tmp_path):
-    saved = write_buffer(
-        SCHEMA, "SystemDescRoot", b"TTSY", {"system_desc": built_in_system("wormhole")}
-    )
-    rng, refused = random.Random(0), 0
-    text = dense().ttir
-    for _ in range(cases := int(os.environ.get("FUZZ_CASES", 200))):
-        (tmp_path / "card.ttsys").write_bytes(damaged(saved, rng))
-        try:
-            ttweave.compile(text, system_desc=tmp_path / "card.ttsys").load()
-        except CompileError:
-            refused += 1
-    assert 0 < refused < cases
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"grid_size": {"y": 2**31 - 1, "x": 8}}, "the limits are"),
+        ({"l1_size": 0}, "the limits are"),
+        ({"arch": "Quasar"}, "not supported"),
+    ],
+)
+def test_an_impossible_chip_is_refused(change, message, tmp_path):
+    system = built_in_system("wormhole")
+    system["chip_descs"] = [system["chip_descs"][0] | change]
+    saved = write_buffer(SCHEMA, "SystemDescRoot", b"TTSY", {"system_desc": system})
+    (tmp_path / "card.ttsys").write_bytes(saved)
+    with pytest.raises(CompileError, match=message):
+        ttweave.compile(jnp.sin, X, system_desc=tmp_path / "card.ttsys")
 
 
 @pytest.mark.parametrize(("card", "arch"), [("p150", "blackhole"), ("n150", "wormhole")])
@@ -198,7 +241,15 @@ def test_a_cards_descriptor_goes_into_the_binary(shared):
 
 def assert_same_content(ours, theirs, where):
     """What we wrote is what flatc reads. It leaves defaults in, and splits a union in two."""
-    if isinstance(ours, dict):
+    if isinstance(ours, dict) and ours.keys() == SCHEMA.structs["CoreRange"].keys():
+        start, end = theirs.get("start_coord"), theirs.get("end_coord")
+        flat = (
+            {"left": start["x"], "top": start["y"], "right": end["x"], "bottom": end["y"]}
+            if start
+            else theirs
+        )
+        assert ours == flat, where
+    elif isinstance(ours, dict):
         for name, value in ours.items():
             if isinstance(value, tuple) and f"{name}_type" in theirs:
                 assert theirs[f"{name}_type"] == value[0], where

@@ -88,6 +88,16 @@ def test_it_runs_and_is_inspected_without_the_checkout(tmp_path):
     assert "tanh" in str(ttweave.inspect(binary))
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_sources_with_a_mark_and_other_line_ends(line_end, tmp_path):
+    options = {"schema": make_checkout(tmp_path), "schema_hash": HASH}
+    text = ttweave.compile(jnp.tanh, X).ttir
+    before = ttweave.compile(text, **options).binary
+    for path in tmp_path.rglob("*.fbs"):
+        path.write_text(path.read_text(), "utf-8-sig", newline=line_end)
+    assert ttweave.compile(text, **options).binary == before
+
+
 def test_a_saved_one_still_runs():
     (result,) = ttweave.load(SAVED / "other_schema.ttnn").run(X)
     assert_agrees(result, np.tanh(X))

@@ -44,7 +44,7 @@ def field(holder: Any, key: str, kind: type, default: Any = None) -> Any:
     """A member of a JSON object. Forge's JSON library writes an empty container as null."""
     value = holder.get(key) if isinstance(holder, dict) else None
     if not isinstance(value := default if value is None else value, kind):
-        raise CompileError(f'"{key}" is missing, or is not a {kind.__name__} as Forge writes it')
+        raise CompileError(f'"{key}" is missing, or is not the {kind.__name__} that Forge writes')
     return value
 
 
