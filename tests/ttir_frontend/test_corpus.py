@@ -23,7 +23,7 @@ MODELS = [
     pytest.param(path, "ttir", id=f"tt-mlir/{path.stem}")
     for root in filter(None, [os.environ.get("TT_MLIR")])
     for path in sorted(Path(root).glob("test/ttmlir/models/**/*.mlir"))
-    if '"ttir.all_reduce"' not in path.read_text()  # those run on several chips
+    if '"ttir.all_reduce"' not in path.read_text()  # see tests/mesh
 ]
 SMALL = [each for each in FILES if each.values[0].stat().st_size < 6000]
 LARGE = [

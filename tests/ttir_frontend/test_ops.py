@@ -10,6 +10,7 @@ from ttir_frontend.writing import one_op  # noqa: E402
 
 import ttweave  # noqa: E402
 from ttweave.frontends.ttir.ops import TTIR  # noqa: E402
+from ttweave.frontends.ttir.ops.collectives import MESH_OPS  # noqa: E402
 
 torch.manual_seed(0)
 x, y, row = torch.randn(2, 4, 6, 8), torch.randn(4, 1, 8), torch.randn(8)
@@ -207,4 +208,5 @@ def test_an_op_computes_what_torch_does(name, operands, attrs, results, level):
 
 def test_no_op_goes_untested():
     elsewhere = {"assert", "dealloc", "print"} | {name for name in TTIR if "cache" in name}
+    elsewhere |= {name.removeprefix("ttir.") for name in MESH_OPS}
     assert {case[0] for case in CASES} | elsewhere == set(TTIR)

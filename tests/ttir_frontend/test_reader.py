@@ -122,10 +122,10 @@ def test_float64_that_only_meets_a_constant_is_not_made():
 
 
 def test_unsupported_ops_are_listed_at_once_with_their_source_names():
-    with pytest.raises(CompileError, match=r"all_gather at gather\.1\n.*rand at model\.py:3:4"):
+    with pytest.raises(CompileError, match=r"moe_gpt at gather\.1\n.*rand at model\.py:3:4"):
         compile_text(
             """func.func @main(%x: <2>) -> <2> {
-              %0 = "ttir.all_gather"(%x) : (<2>) -> <2> loc(#loc2)
+              %0 = "ttir.moe_gpt"(%x) : (<2>) -> <2> loc(#loc2)
               %1 = "ttir.rand"() : () -> <2> loc("/home/me/model.py":3:4)
               return %1 : <2>
             }

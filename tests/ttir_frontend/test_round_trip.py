@@ -19,6 +19,7 @@ from ttweave.errors import UNKNOWN, Location
 from ttweave.options import parse_options
 
 CANONICAL = {op.name: op for op in vars(ops).values() if isinstance(op, Op)}
+ON_A_MESH = {name for name, op in CANONICAL.items() if op.collective}  # see tests/mesh
 UNPRINTED = {"argument", "output", "result", "update"}
 BINARY = """
     add subtract multiply div remainder pow atan2 maximum minimum eq ne lt le logical_and logical_or
@@ -96,7 +97,7 @@ def read_back(text):
 
 def test_every_canonical_op_reads_back_as_it_was_printed():
     text = print_graph(every_op())
-    assert set(re.findall(r'"ttir\.(\w+)"\(', text)) == set(CANONICAL) - UNPRINTED
+    assert set(re.findall(r'"ttir\.(\w+)"\(', text)) == set(CANONICAL) - UNPRINTED - ON_A_MESH
     assert read_back(text) == text
     assert ttweave.compile(text, frontend="ttir", opt_level=0).ttir == text
 

@@ -17,6 +17,7 @@ from ttweave.canonical_ir.mesh import ONE_CHIP, chip_groups, mesh_name
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import BOOL, I32, Array
+from ttweave.errors import CompileError
 
 Combine = Callable[[Value, Value], Value]
 
@@ -28,11 +29,12 @@ def all_chips(graph: Graph) -> Array:
 def _mesh_axes(graph: Graph, groups: Array) -> list[int] | None:
     """The axes that the groups run along, the slowest first, if there are such."""
     complete = groups.ndim == 2 and sorted(groups.flat) == list(all_chips(graph).flat)
-    require(
-        complete,
-        f"the groups must name each chip of the {mesh_name(graph.mesh)} mesh once",
-        groups.tolist(),
-    )
+    if not complete:
+        hint = "; a model that states no count of chips needs the mesh option"
+        raise CompileError(
+            f"the groups must name each chip of the {mesh_name(graph.mesh)} mesh once, got "
+            f"{str(groups.tolist())[:200]}{hint * (graph.mesh == ONE_CHIP)}"
+        )
     for axes in ((), (0,), (1,), (0, 1), (1, 0)):
         if sorted(groups.tolist()) == chip_groups(graph.mesh, axes).tolist():
             return [axis for axis in axes if graph.mesh[axis] > 1]
@@ -146,8 +148,9 @@ def reduce_scatter(x: Value, dim: int, groups: Array, combine: Combine = add) ->
     return x
 
 
-def all_to_all(x: Value, split_dim: int, concat_dim: int, groups: Array) -> Value:
+def all_to_all(x: Value, split_dim: int, concat_dim: int, count: int, groups: Array) -> Value:
     """Each member sends its i-th part along `split_dim` to member i, which joins what it gets."""
+    require(groups.shape[1:] == (count,), f"each group must have {count} chips", groups.tolist())
     if tt.axis_of(split_dim, x.rank) != tt.axis_of(concat_dim, x.rank):
         return partition(all_gather(x, concat_dim, groups), split_dim, groups)
     return tt.concat([partition(sent, split_dim, groups) for sent in members(x, groups)], split_dim)

@@ -1,5 +1,7 @@
 """Cluster descriptions, which tell tt-metal what a mock or simulated system is made of."""
 
+import json
+import re
 from itertools import pairwise
 from typing import Any
 
@@ -36,6 +38,11 @@ def _links(arch: str, wiring: Mesh) -> list[Any]:
         for chip, following in pairwise(line)
         for near, far in channels
     ]
+
+
+def cluster_description(arch: str, mesh: Mesh) -> str:
+    """As YAML, which JSON is once its numeric keys lose their quotes."""
+    return re.sub(r'"(\d+)":', r"\1:", json.dumps(describe_cluster(arch, mesh)))
 
 
 def describe_cluster(arch: str, mesh: Mesh) -> dict[str, Any]:

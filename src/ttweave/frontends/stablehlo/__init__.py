@@ -7,8 +7,10 @@ from typing import Any
 from ttweave.canonical_ir import Graph, Role, Value
 from ttweave.canonical_ir.types import dtype_of
 from ttweave.errors import CompileError
+from ttweave.frontends import chips
 from ttweave.frontends.inputs import Declared, bind_inputs
 from ttweave.frontends.stablehlo import (
+    collectives,
     control,
     indexing,
     pointwise,
@@ -18,12 +20,14 @@ from ttweave.frontends.stablehlo import (
     sorting,
 )
 from ttweave.frontends.stablehlo.converter import Importer, op_name
+from ttweave.frontends.stablehlo.layout import find_layout
 from ttweave.frontends.stablehlo.reference import run_source
 from ttweave.frontends.stablehlo.sources import Source, open_source
 from ttweave.frontends.stablehlo.steps import Block, Reader
 from ttweave.options import Options
 
 __all__ = [
+    "collectives",
     "control",
     "indexing",
     "pointwise",
@@ -44,15 +48,17 @@ def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
     importer = Importer(reader, graph)
     importer.refuse_unsupported(main)
     examples = () if source.origin == "function" else example_inputs
-    results = importer.run(
-        main, _arguments(graph, source, main, _marks(reader, entry), examples, options)
+    graph.mesh, importer.replicas, presharded = find_layout(importer, main, options.mesh)
+    arguments = _arguments(
+        graph, source, main, _marks(reader, entry), examples, options, presharded
     )
+    results = importer.run(main, arguments)
     for result, attrs in zip(
         results, reader.port_attributes(entry, "res_attrs", len(results)), strict=True
     ):
         name = attrs.get("ttir.name") or re.sub(r"^result$", "", attrs.get("jax.result_info", ""))
         for value in _flattened(result):
-            graph.output(value, name or None)
+            graph.output(chips.joined(value) if presharded else value, name or None)
     graph.memo.clear()
     return graph
 
@@ -96,6 +102,7 @@ def _arguments(
     marks: list[dict[str, Any]],
     examples: Sequence[Any],
     options: Options,
+    presharded: bool,
 ) -> list[Any]:
     """Adds the graph's arguments, and returns those that the module's entry takes."""
     leading = [
@@ -115,11 +122,14 @@ def _arguments(
     for index, (known_name, shape, dtype) in enumerate(inputs):
         name = marked.get(index, {}).get("ttir.name") or known_name or f"arg{index}"
         symbols = [f"{name}_{axis}" if size is None else size for axis, size in enumerate(shape)]
-        declared.append(Declared(str(name), symbols, dtype_of(dtype)))
+        sizes = chips.joined_shape(symbols, graph.mesh) if presharded else symbols
+        declared.append(Declared(str(name), sizes, dtype_of(dtype)))
     values = []
     for index, type in enumerate(bind_inputs(declared, examples, options)):
         weight = marked.get(index, {}).get("ttcore.argument_type") in ("parameter", "constant")
         values.append(
             graph.argument(declared[index].name, type, Role.PARAMETER if weight else Role.INPUT)
         )
+    if presharded:
+        values = [chips.own_part(x, len(own[1])) for x, own in zip(values, inputs, strict=True)]
     return leading + [values[index] for index in kept]

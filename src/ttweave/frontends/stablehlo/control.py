@@ -97,13 +97,18 @@ def get_tuple_element(_: Site, members: Any, *, index: int) -> Any:
     return [members[index]]
 
 
+@converts("sdy.sharding_group")
+def hint(*_: Any, **_attrs: Any) -> Any:
+    return []
+
+
 @converts("after_all", "create_token")
 def token(*_: Any) -> Any:
     return [()]
 
 
 @converts("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard")
-@converts("@.tt.mark_argument", "@.Sharding", "@.LayoutConstraint", "@.annotate_device_placement")
+@converts("@.tt.mark_argument", "@.LayoutConstraint", "@.annotate_device_placement")
 def unchanged(_: Site, *operands: Any, **_attrs: Any) -> Any:
     return operands
 

@@ -95,6 +95,8 @@ class Importer:
         self.reader = reader
         self.graph = graph
         self.values: dict[int, Any] = {}
+        self.shardings: dict[int, Any] = {}  # what GSPMD's annotation says of a value
+        self.replicas = 1  # the graph's chips are so many replicas, each of several partitions
         self.mapping = False
         self.depth = 0
         self.budget = MAX_STEPS

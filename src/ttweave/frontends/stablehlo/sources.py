@@ -93,10 +93,6 @@ def _parse(content: bytes, origin: str) -> Any:
 
 
 def _from_export(exported: Any, origin: str) -> Source:
-    if exported.nr_devices > 1:
-        raise CompileError(
-            f"{origin} was exported for {exported.nr_devices} devices; export it for one"
-        )
     platforms = list(exported.platforms)
     leading = [platforms.index("cpu") if "cpu" in platforms else 0] if len(platforms) > 1 else []
     inputs: list[Any] = [

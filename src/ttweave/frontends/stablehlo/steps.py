@@ -15,6 +15,7 @@ from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _sdy, _stablehlo
 
 from ttweave.canonical_ir.types import DTYPES, Array, DType
 from ttweave.errors import CompileError, Location
+from ttweave.frontends.stablehlo.shardings import NamedMesh, read_shardy
 
 MAX_NESTING = 100
 
@@ -85,17 +86,28 @@ _STRUCTURED = {
         output_batch_dimension output_feature_dimension output_spatial_dimensions""",
     ),
 }
+_PROCESS_COUNTS = ("mhlo.num_replicas", "mhlo.num_partitions")
 _PLACE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):(\d+)')
 _NAME = re.compile(r'loc\("((?:[^"\\]|\\.)*)"(?!:)')
 
 
 def _dtype(element: Any) -> DType:
     name = str(element)
-    if (dtype := DTYPES.get(name.replace("si", "i"))) is None:
+    if (dtype := DTYPES.get("i64" if name == "index" else name.replace("si", "i"))) is None:
         raise CompileError(
             f"element type {name} is not supported; use a boolean, integer or float type"
         )
     return dtype
+
+
+def process_counts(module: Any) -> tuple[int, int] | None:
+    """How many replicas and partitions the module says that it has, if it does."""
+    attributes = module.operation.attributes
+    if not any(name in attributes for name in _PROCESS_COUNTS):
+        return None
+    given = (attributes[name] if name in attributes else 1 for name in _PROCESS_COUNTS)  # noqa: SIM401
+    replicas, partitions = (max(1, n.value) if isinstance(n, ir.IntegerAttr) else 1 for n in given)
+    return replicas, partitions
 
 
 class Reader:
@@ -108,6 +120,12 @@ class Reader:
             for op in module.body.operations
             if op.operation.name == "func.func"
         }
+        self.meshes = {
+            str(op.attributes["sym_name"].value): NamedMesh.read(op.attributes["mesh"])
+            for op in module.body.operations
+            if op.operation.name == "sdy.mesh"
+        }
+        self.processes = process_counts(module)
         self.functions: dict[str, Block] = {}
         self.numbers: dict[Any, int] = {}
         self.types: dict[Any, Type] = {}
@@ -229,6 +247,8 @@ class Reader:
         ):
             return attribute.value
         text = str(attribute)
+        if text.startswith("#sdy"):
+            return read_shardy(attribute, text, self.meshes)
         if structured := _STRUCTURED.get(text.partition("<")[0].removeprefix("#stablehlo.")):
             numbers = structured[0](attribute)
             return tuple(getattr(numbers, field) for field in structured[1].split())

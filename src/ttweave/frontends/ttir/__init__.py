@@ -32,7 +32,9 @@ def read_source(
     likely = [name for name in ("forward", "main") if name in names][:1] or public
     function = module.functions[source.choose("function", names, likely)]
     reader = Reader(module, function, from_forge=from_forge or origin.is_from_forge(function))
-    graph = reader.read(lambda declared: bind_inputs(declared, example_inputs, options))
+    graph = reader.read(
+        lambda declared: bind_inputs(declared, example_inputs, options), options.mesh
+    )
     if reader.from_forge and options.weights:
         weights = read_weights(options.weights)
         origin.check_folded_weights(graph, weights, trust_shapes=not from_forge)

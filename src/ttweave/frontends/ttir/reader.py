@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ttweave.canonical_ir import Graph, Role, Value
+from ttweave.canonical_ir.mesh import Mesh
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import UNKNOWN, CompileError, Location, unsupported
 from ttweave.frontends.limits import MAX_NESTING, MAX_OPERATIONS, within
@@ -60,19 +61,21 @@ class Reader:
         self.unsupported: list[Location] = []
         self.surveys: dict[str, _Survey] = {}
 
-    def read(self, inputs: signature.InputTypes) -> Graph:
+    def read(self, inputs: signature.InputTypes, mesh: Mesh | None = None) -> Graph:
         written = self._survey(self.function, 0).written
         if self.unsupported:
             raise unsupported(self.unsupported)
-        arguments = signature.declare(self.graph, self.function, written, inputs)
-        tensors = [_Tensor(argument.type, argument) for argument in arguments]
+        self.graph.mesh = signature.find_mesh(self.module, mesh)
+        parts = signature.declare(self.graph, self.function, written, inputs)
+        tensors = [_Tensor(part.type, part) for part in parts]
         results = self._run(self.function, tensors)
         self.graph.location = UNKNOWN
         signature.deliver(self.graph, self.function, results)
         for index in sorted(written):
-            if arguments[index].attrs["argument"].role is Role.STATE:
-                name = self.function.arguments[index].name
-                self.graph.update(arguments[index], tensors[index].read(name, "keeps"))
+            state, port = self.graph.arguments[index], self.function.arguments[index]
+            if state.attrs["argument"].role is Role.STATE:
+                kept = tensors[index].read(port.name, "keeps")
+                self.graph.update(state, signature.whole(kept, port))
         return self.graph
 
     def _location(self, operation: Operation) -> Location:

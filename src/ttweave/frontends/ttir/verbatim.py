@@ -49,7 +49,7 @@ def rebuild(
     """The op's results, or None if it is not in canonical form, as after an edit by hand."""
     converter.check_operands(operands)
     parsed, op = converter.attributes(given), OPS.get(name)
-    if not op or not results or None in operands or not op.pure:
+    if not op or not results or None in operands or not op.pure or op.collective:
         return None
     if extra := given.keys() - op.attrs.keys():
         implied = _implied(operands[0], results[0])

@@ -3,6 +3,7 @@
 from ttweave.frontends.ttir.converter import TTIR
 from ttweave.frontends.ttir.ops import (
     caches,
+    collectives,
     indexing,
     neural,
     pointwise,
@@ -11,4 +12,14 @@ from ttweave.frontends.ttir.ops import (
     windows,
 )
 
-__all__ = ["TTIR", "caches", "indexing", "neural", "pointwise", "reductions", "shapes", "windows"]
+__all__ = [
+    "TTIR",
+    "caches",
+    "collectives",
+    "indexing",
+    "neural",
+    "pointwise",
+    "reductions",
+    "shapes",
+    "windows",
+]
