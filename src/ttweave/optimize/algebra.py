@@ -32,10 +32,11 @@ def broadcast_last(node: Value) -> Value | None:
 
 @IDENTITIES.on(*[op for op in ELEMENTWISE if op.commutative])
 def lighter_operand_right(node: Value) -> Value | None:
-    """A constant goes right of a weight, a weight right of an activation, small right of large."""
+    """A constant goes right of a weight, a weight right of an activation, small right of large,
+    and an argument right of what is computed."""
     a, b = node.operands
-    left = (not a.static, a.op is not ops.CONSTANT, a.type.size)
-    right = (not b.static, b.op is not ops.CONSTANT, b.type.size)
+    left = (not a.static, a.op is not ops.CONSTANT, a.type.size, a.op is not ops.ARGUMENT)
+    right = (not b.static, b.op is not ops.CONSTANT, b.type.size, b.op is not ops.ARGUMENT)
     return node.op(b, a) if left < right else None
 
 
@@ -72,10 +73,29 @@ def decided_choice(node: Value) -> Value | None:
     return tt.where(condition.operands[0], b, a) if condition.op is ops.LOGICAL_NOT else None
 
 
+@RULES.on(ops.WHERE)
+def kept_elements_first(node: Value) -> Value | None:
+    """where(mask, c, x) = where(not mask, x, c), if the mask is a constant"""
+    mask, fill, x = node.operands
+    if mask.op is not ops.CONSTANT or splat(fill) is None or splat(x) is not None:
+        return None
+    kept = ~mask
+    return tt.where(kept, x, fill) if kept.op is ops.CONSTANT else None
+
+
+@RULES.on(ops.NE)
+def unequal_flags(node: Value) -> Value | None:
+    """(a != b) = a xor b"""
+    a, b = node.operands
+    return a ^ b if a.dtype.is_bool else None
+
+
 @IDENTITIES.on(ops.NEG, ops.LOGICAL_NOT, ops.BITWISE_NOT)
 def involution(node: Value) -> Value | None:
-    """-(-x) = x; not (a == b) = (a != b)"""
+    """-(-x) = x; not (a == b) = (a != b); not (a xor b) = (a == b)"""
     (inner,) = node.operands
+    if inner.op is ops.LOGICAL_XOR and alone(inner):
+        return ops.EQ(*inner.operands)
     if inner.op in (ops.EQ, ops.NE) and alone(inner):
         return (ops.NE if inner.op is ops.EQ else ops.EQ)(*inner.operands)
     return inner.operands[0] if inner.op is node.op else None
@@ -168,6 +188,12 @@ def rectifier(node: Value) -> Value | None:
     if bound == 0 and x.op is ops.MINIMUM and splat(x.operands[1]) == 6 and alone(x):
         return tt.relu6(x.operands[0])
     return tt.relu(x) if bound == 0 else None
+
+
+@RULES.on(ops.RELU)
+def integer_rectifier(node: Value) -> Value | None:
+    """relu(n) = max(n, 0), which is half of a clamp"""
+    return None if node.dtype.is_float else tt.maximum(node.operands[0], 0)
 
 
 @RULES.on(ops.TYPECAST)

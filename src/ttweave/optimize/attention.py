@@ -1,6 +1,7 @@
-"""Recognises attention, and then strips its scales, repeated heads and causal mask."""
+"""Recognises attention in a softmax between two products."""
 
 import math
+from itertools import takewhile
 from typing import Any
 
 import ml_dtypes
@@ -14,11 +15,11 @@ from ttweave.optimize.matching import alone, narrowed, private, scaled
 
 RULES = Rules()
 
-_HIDES = -9.9e3  # a score this low weighs nothing beside any ordinary one
+HIDES = -9.9e3  # a score this low weighs nothing beside any ordinary one
 _SWALLOWS = -1e30  # and adding an ordinary score to one this low leaves it unchanged
 
 
-def _known(value: Value) -> Any:
+def known_mask(value: Value) -> Any:
     """Layers share their mask, so it is evaluated once."""
     memo = value.graph.memo
     if ("known", value) not in memo:
@@ -70,10 +71,10 @@ def _hidden(
     keep, unless `low` swallows the scores."""
     condition, first, second = step.operands
     low = splat(second if source is first else first)
-    if low is None or not low <= _HIDES:
+    if low is None or not low <= HIDES:
         return None
     if low > _SWALLOWS:
-        kept = _known(condition)
+        kept = known_mask(condition)
         if kept is None or not (kept == (source is first)).any(-1).all():
             return None
     low = max(low, float(ml_dtypes.finfo(dtype.numpy).min)) if math.isfinite(low) else low
@@ -104,10 +105,30 @@ def _guarded(weights: Value) -> tuple[Value, int] | None:
 
 
 def _hides_no_row(mask: Value) -> bool:
-    if (array := _known(mask)) is not None:
+    if (array := known_mask(mask)) is not None:
         return bool((array > -math.inf).any(-1).all())
     numbers = [splat(branch) for branch in mask.operands[1:]] if mask.op is ops.WHERE else [None]
     return all(number is not None and number > -math.inf for number in numbers)
+
+
+def behind_views(x: Value) -> tuple[Value, list[Value]]:
+    views: list[Value] = []
+    while x.op in (ops.RESHAPE, ops.PERMUTE) and len(views) < 4:
+        views.append(x)
+        (x,) = x.operands
+    return x, views
+
+
+def viewed(x: Value, views: list[Value]) -> Value:
+    for view in reversed(views):
+        x = view.op(x, **view.attrs)
+    return x
+
+
+def _narrowed_behind_views(x: Value, dtype: DType) -> Value | None:
+    inner, views = behind_views(x)
+    narrow = narrowed(inner, dtype)
+    return narrow and viewed(narrow, views)
 
 
 @RULES.on(ops.MATMUL)
@@ -128,7 +149,7 @@ def attention(node: Value) -> Value | None:
     if not (guarded or alone(weights)) or not (found := _steps(weights.operands[0], score_readers)):
         return None
     product, steps = found
-    q, k = (narrowed(operand, node.dtype) for operand in product.operands)
+    q, k = (_narrowed_behind_views(operand, node.dtype) for operand in product.operands)
     tokens, keys = product.shape[-2:]
     count = product.size // (tokens * keys)
     if not (q and k) or node.size != count * tokens * v.shape[-1] or weights.shape[-1] != keys:
@@ -153,6 +174,7 @@ def attention(node: Value) -> Value | None:
             factor = scaled(step)[0] / scaled(source)[0]
             scale, mask = scale * factor, mask and mask * factor
     q, k, v = (tt.reshape(x, (*batch, *x.shape[-2:])) for x in (q, k, v))
+    scale = scale_as_meant(scale, q)
     fused = tt.attention(q, tt.transpose(k), v, mask, scale=scale) if scale > 0 else None
     if fused and guarded and mask and not _hides_no_row(mask):
         fused = tt.where(tt.any(mask > -math.inf, -1, keep=True), fused, 0)
@@ -169,117 +191,51 @@ def rows_rearranged_last(node: Value) -> Value | None:
     return tt.permute(tt.softmax(x.operands[0]), order) if order[-1] == last else None
 
 
-def _permuted_softmax(x: Value) -> Value | None:
-    """The permute, if x is an unshared softmax behind one, and behind reshapes or casts."""
+def _softmax_behind(x: Value) -> tuple[Value | None, Value | None]:
+    """(softmax, permute), if x is an unshared softmax behind reshapes, casts and perhaps that."""
     permute = None
     while alone(x) and (_is_view(x) or (x.op is ops.PERMUTE and not permute)):
         permute, x = x if x.op is ops.PERMUTE else permute, x.operands[0]
-    return permute if x.op is ops.SOFTMAX and x.attrs["dimension"] == x.rank - 1 else None
+    found = x.op is ops.SOFTMAX and x.attrs["dimension"] == x.rank - 1
+    return (x, permute) if found else (None, None)
 
 
 @RULES.on(ops.MATMUL)
-def weights_as_computed(node: Value) -> Value | None:
-    """An einsum may hand a product the softmax transposed, or with its rows in another order.
-    v' @ p' = (p @ v)', and reordering the rows of p reorders those of the result."""
+def weights_on_the_left(node: Value) -> Value | None:
+    """An einsum may hand a product the softmax transposed: v' @ p' = (p @ v)'"""
     a, b = node.operands
-    if a.rank != b.rank:
+    softmax, permute = _softmax_behind(b)
+    if not softmax or a.rank != b.rank:
         return None
-    if (permute := _permuted_softmax(b)) and permute.attrs["permutation"][-1] != permute.rank - 1:
-        return tt.transpose(tt.matmul(tt.transpose(b), tt.transpose(a)))
-    if (
-        not (permute := _permuted_softmax(a))
-        or a.op is not ops.RESHAPE
-        or a.operands[0] is not permute
-    ):
+    if permute:
+        transposed = permute.attrs["permutation"][-1] != permute.rank - 1
+    else:  # for a single query that is a reshape
+        transposed = b.shape[-2:] == (softmax.shape[-1], 1) and min(a.shape[-2:]) > 1
+    return tt.transpose(tt.matmul(tt.transpose(b), tt.transpose(a))) if transposed else None
+
+
+@RULES.on(ops.MATMUL)
+def rows_as_computed(node: Value) -> Value | None:
+    """Reordering the rows of the softmax reorders those of the product."""
+    a, b = node.operands
+    permute = _softmax_behind(a)[1]
+    if not permute or a.op is not ops.RESHAPE or a.operands[0] is not permute or a.rank != b.rank:
         return None
-    (rows,), order, batch = permute.operands, permute.attrs["permutation"], a.shape[:-2]
-    fixed = order[: len(batch)] == tuple(range(len(batch))) and order[-1] == rows.rank - 1
-    if (
-        not fixed
-        or rows.shape[: len(batch)] != batch
-        or rows.shape[-1] != a.shape[-1]
-        or batch != node.shape[:-2]
-    ):
+    (rows,), order = permute.operands, permute.attrs["permutation"]
+    wide = [axis for axis in order if rows.shape[axis] > 1]
+    fixed = takewhile(lambda pair: pair[0] == pair[1], zip(wide, sorted(wide), strict=True))
+    in_batch = math.prod(rows.shape[axis] for axis, _ in fixed) % math.prod(a.shape[:-2]) == 0
+    whole_rows = order[-1] == rows.rank - 1 and rows.shape[-1] == a.shape[-1]
+    if not (in_batch and whole_rows) or a.shape[:-2] != node.shape[:-2]:
         return None
     product = tt.reshape(tt.matmul(tt.reshape(rows, a.shape), b), (*rows.shape[:-1], -1))
     return tt.reshape(tt.permute(product, order), node.shape)
 
 
-def _unscaled(x: Value) -> tuple[float, Value]:
-    """(c, y) such that x = c * y and c > 0, looking through reshapes and permutes."""
-    views: list[Value] = []
-    inner = x
-    while inner.op in (ops.RESHAPE, ops.PERMUTE) and len(views) < 4:
-        views.append(inner)
-        (inner,) = inner.operands
-    factor, source = scaled(inner)
-    if source is inner or factor <= 0 or not all(map(alone, [inner, *views])):
-        return 1, x
-    for view in reversed(views):
-        source = view.op(source, **view.attrs)
-    return factor, source
-
-
-@RULES.on(ops.ATTENTION)
-def scale_from_operands(node: Value) -> Value | None:
-    """attention(a * q, b * k, scale) = attention(q, k, a * b * scale)"""
-    (a, q), (b, k) = map(_unscaled, node.operands[:2])
-    if [q, k] == node.operands[:2]:
-        return None
-    scale = float(np.float32(a * b * node.attrs["scale"]))
-    return node.op(q, k, *node.operands[2:], **node.attrs | {"scale": scale})
-
-
-def _unrepeated(x: Value) -> Value | None:
-    """The heads of which x has each several times in a row."""
-    spread = x.operands[0] if x.op is ops.RESHAPE else x
-    if spread.op is not ops.BROADCAST:
-        return None
-    (source,), group = spread.operands, spread.size // spread.operands[0].size
-    batch, heads, *rest = x.shape
-    grouped = (batch, heads // group, group, *rest)
-    if heads % group or tt.narrow_like(source.shape, spread.shape, grouped) != (
-        *grouped[:2],
-        1,
-        *rest,
-    ):
-        return None
-    return tt.reshape(source, (*grouped[:2], *rest))
-
-
-@RULES.on(ops.ATTENTION)
-def grouped_heads(node: Value) -> Value | None:
-    """Keys and values that are repeated alike need not be."""
-    q, k, v, *mask = node.operands
-    keys, values = _unrepeated(k), _unrepeated(v)
-    if not (keys and values) or keys.shape[1] != values.shape[1]:
-        return None
-    return node.op(q, keys, values, *mask, **node.attrs)
-
-
-@RULES.on(ops.ATTENTION)
-def constant_mask(node: Value) -> Value | None:
-    """A mask of zeros goes, and one that hides just the later keys becomes `is_causal`."""
-    if len(node.operands) < 4:
-        return None
-    *tensors, mask = node.operands
-    if mask.op is ops.BROADCAST:
-        return node.op(*tensors, mask.operands[0], **node.attrs)
-    memo, tokens, keys = node.graph.memo, node.shape[2], tensors[1].shape[2]
-    if (key := ("causal", mask, tokens, keys)) not in memo:
-        memo[key] = _causality(_known(mask), tokens, keys)
-    return None if memo[key] is None else node.op(*tensors, **node.attrs | {"is_causal": memo[key]})
-
-
-def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
-    """Row by row, since a mask for long sequences is large."""
-    if mask is None:
-        return None
-    if not mask.any():
-        return False
-    rows = np.broadcast_to(mask, (*mask.shape[:2], tokens, keys))
-    for i in range(tokens):
-        row = rows[:, :, i].astype(np.float32)
-        if row[..., : i + 1].any() or not (row[..., i + 1 :] <= _HIDES).all():
-            return None
-    return True
+def scale_as_meant(scale: float, q: Value) -> float:
+    """1 / sqrt(size), if the scale is that as an exporter rounds it: to the type of the scores,
+    whole, as a divisor, or as a root for each operand."""
+    usual = q.shape[-1] ** -0.5
+    whole, divisor, root = np.array([usual, 1 / usual, usual**0.5]).astype(q.dtype.numpy).tolist()
+    rounded = any(math.isclose(scale, each, rel_tol=3e-7) for each in (whole, 1 / divisor, root**2))
+    return float(np.float32(usual if rounded else scale))

@@ -1,12 +1,13 @@
 """The one worklist driver. It owns traversal, replacement, folding, merging and dead code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.op import Op
-from ttweave.errors import CompileError
+from ttweave.errors import CompileError, Location
 
 _WIDE = 16  # operands
+_MOST_NAMED = 8  # source ops in one location
 
 Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
 """Looks at a node, and returns an equal value built from its operands, or None. One that replaces
@@ -64,9 +65,23 @@ def rewrite(graph: Graph, rules: Rules) -> None:
             pairs = [(node, found)] if isinstance(found, Value) else list(found.items())
             for old, new in pairs:
                 _redirect(old, new, stack)
+            erased: list[Value] = []
             for old, _ in pairs:
-                _erase(old, stack)
+                _erase(old, stack, erased)
+            if len(erased) > 1:
+                _credit(erased, node)
             _settle(graph, stack)
+
+
+def joined(locations: Iterable[Location], place: str) -> Location:
+    """The location of one op that does the work of several: their names with " + " between."""
+    names = dict.fromkeys(name for each in locations for name in each.op.split(" + ") if name)
+    return Location(" + ".join([*names][:_MOST_NAMED]), place)
+
+
+def substitute(old: Value, new: Value) -> None:
+    """Makes the users of `old` read `new`. The next `rewrite` merges and folds them."""
+    _redirect(old, new, [])
 
 
 def _live_nodes(graph: Graph) -> list[Value]:
@@ -131,13 +146,15 @@ def _redirect(old: Value, new: Value, stack: list[Value]) -> None:
     old.users = {}
 
 
-def _erase(node: Value, stack: list[Value] | None) -> None:
+def _erase(node: Value, stack: list[Value] | None, erased: list[Value]) -> None:
     """Drops an unused node, and what only it used. With a `stack`, a value that is left with one
-    user has that user looked at again."""
+    user has that user looked at again. `erased` gains those that did arithmetic in each call."""
     dead = [node]
     while dead:
         node = dead.pop()
         _unfile(node)
+        if node.operands and not (node.static or node.op.moves):
+            erased.append(node)
         operands, node.operands = node.operands, []
         for operand in operands:
             if operand.users.pop(node, True) is not None:
@@ -148,11 +165,19 @@ def _erase(node: Value, stack: list[Value] | None) -> None:
                 _queue(next(iter(operand.users)), stack)
 
 
+def _credit(erased: list[Value], root: Value) -> None:
+    """What a rule built in place of several ops names them all, at the place of the last."""
+    location = joined([node.location for node in reversed(erased)], root.location.place)
+    for new in root.graph.fresh:
+        if not (new.static or new.op.moves):
+            new.location = location
+
+
 def _settle(graph: Graph, stack: list[Value]) -> None:
     """Queues the nodes that a rule built and used, and drops the rest."""
     for node in reversed(graph.fresh):
         if node.users or not node.op.pure:
             _queue(node, stack)
         else:
-            _erase(node, None)
+            _erase(node, None, [])
     graph.fresh.clear()

@@ -13,6 +13,7 @@ from ttweave.canonical_ir.types import DType
 
 ELEMENTWISE = [op for name, op in OPS.items() if op.elementwise and "." not in name]
 REDUCTIONS = [ops.SUM, ops.MEAN, ops.PROD, ops.MAX, ops.MIN, ops.ALL, ops.ANY, ops.ARGMAX]
+_MAX_FOLLOWED = 32  # nodes
 _MAX_TERMS = 8  # patterns are small; a bound keeps matching linear on long chains
 
 
@@ -31,6 +32,42 @@ def private(root: Value, *leaves: Value) -> bool:
         or (len(node.users) <= len(members) and members.issuperset(node.users))
         for node in inside
     )
+
+
+def stays_smooth(value: Value) -> bool:
+    """Whether it is plain that no comparison or rounding reads the value's last bits."""
+    seen, pending = {value}, [value]
+    while pending:
+        users = pending.pop().users
+        if len(users) + len(seen) > _MAX_FOLLOWED:
+            return False
+        for user in users:
+            if user not in seen and user.op.pure and (user.op.elementwise or user.op.moves):
+                if not user.dtype.is_float or user.op in (ops.FLOOR, ops.CEIL, ops.REMAINDER):
+                    return False
+                seen.add(user)
+                pending.append(user)
+    return True
+
+
+def viewed_axes(value: Value, limit: int = _MAX_TERMS) -> tuple[Value, list[int]]:
+    """What lies behind up to `limit` permutes and reshapes of unit axes, and which of its axes each
+    axis of the value is. One of size 1 is -1."""
+    axes = [axis if size > 1 else -1 for axis, size in enumerate(value.shape)]
+    for _ in range(limit):
+        if value.op is ops.PERMUTE:
+            before = dict(enumerate(value.attrs["permutation"]))
+        elif value.op is ops.RESHAPE and wide_sizes(value) == wide_sizes(value.operands[0]):
+            wide = ([a for a, n in enumerate(x.shape) if n > 1] for x in (value, *value.operands))
+            before = dict(zip(*wide, strict=True))
+        else:
+            break
+        value, axes = value.operands[0], [before.get(axis, -1) for axis in axes]
+    return value, axes
+
+
+def wide_sizes(value: Value) -> list[int]:
+    return [size for size in value.shape if size > 1]
 
 
 def both_orders(node: Value) -> Iterator[tuple[Value, Value]]:

@@ -6,7 +6,7 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import ELEMENTWISE, alone, rebuilt
+from ttweave.optimize.matching import ELEMENTWISE, alone, rebuilt, wide_sizes
 
 IDENTITIES = Rules()
 """Rules that only ever remove work, and so are also safe while lowering."""
@@ -107,14 +107,39 @@ def concat_round_trip(node: Value) -> Value | None:
 @RULES.on(ops.CONV2D, ops.MAX_POOL2D)
 def pad_into_window(node: Value) -> Value | None:
     """A window op takes over the padding of its image, if the value is the one it pads with."""
-    padded, *weights = node.operands
+    image, *weights = node.operands
+    padded, order = image, (0, 1, 2, 3)
+    if image.op is ops.PERMUTE:
+        (padded,), order = image.operands, image.attrs["permutation"]
     if padded.op is not ops.PAD:
         return None
-    edges, neutral = padded.attrs["padding"], 0 if node.op is ops.CONV2D else -math.inf
+    edges = [padded.attrs["padding"][2 * axis + end] for axis in order for end in (0, 1)]
+    neutral = 0 if node.op is ops.CONV2D else -math.inf
     if padded.attrs["value"].array.item() != neutral or any(edges[:2] + edges[6:]):
         return None
     extra = zip(node.attrs["padding"], (edges[2], edges[4], edges[3], edges[5]), strict=True)
-    return node.op(padded.operands[0], *weights, **node.attrs | {"padding": tuple(map(sum, extra))})
+    image = tt.permute(padded.operands[0], order)
+    return node.op(image, *weights, **node.attrs | {"padding": tuple(map(sum, extra))})
+
+
+@RULES.on(ops.REVERSE)
+def reverse_chain(node: Value) -> Value | None:
+    (x,) = node.operands
+    if x.op is not ops.REVERSE or not alone(x):
+        return None
+    return tt.flip(x.operands[0], {*node.attrs["dimensions"]} ^ {*x.attrs["dimensions"]})
+
+
+@RULES.on(ops.RESHAPE)
+def repeat_without_unit_axes(node: Value) -> Value | None:
+    """Between two reshapes, a broadcast has no use for an axis of size 1."""
+    (spread,) = node.operands
+    if spread.op is not ops.BROADCAST or 1 not in spread.shape or not alone(spread):
+        return None
+    (source,), units = spread.operands, [a for a, size in enumerate(spread.shape) if size == 1]
+    if source.op is not ops.RESHAPE:
+        return None
+    return tt.reshape(tt.broadcast_to(tt.squeeze(source, units), wide_sizes(spread)), node.shape)
 
 
 @RULES.on(*ELEMENTWISE)

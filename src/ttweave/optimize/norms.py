@@ -6,9 +6,10 @@ from functools import reduce
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import factors, private
+from ttweave.optimize.matching import factors, private, viewed_axes
 
 RULES = Rules()
 
@@ -21,6 +22,19 @@ def _reduced(value: Value, op: Op) -> tuple[Value, Shape] | None:
 def _squared(value: Value) -> Value | None:
     square = value.op is ops.MULTIPLY and value.operands[0] is value.operands[1]
     return value.operands[0] if square else None
+
+
+def _viewed_peak(peak: Value, x: Value, axis: int) -> Value | None:
+    """Under `vmap`, the maximum is taken of what x is a permute of, and permuted by itself. If that
+    comes to max(x) over the axis, what both are views of."""
+    (maximum, peak_axes), (source, axes) = viewed_axes(peak), viewed_axes(x)
+    if maximum.op is not ops.MAX:
+        return None
+    reduced, reduced_axes = viewed_axes(maximum.operands[0])
+    over = [reduced_axes[a] for a in maximum.attrs["dim_arg"]]
+    kept = [-1 if a < 0 else reduced_axes[a] for a in peak_axes]
+    fits = reduced is source and over == [axes[axis]] and kept == [*replaced((*axes,), axis, -1)]
+    return source if fits else None
 
 
 @RULES.on(ops.DIV, ops.MULTIPLY)
@@ -37,8 +51,8 @@ def softmax(node: Value) -> Value | None:
     if summed[0] is not weights or len(axes) > 1 or shifted.op is not ops.SUBTRACT:
         return None
     x, peak = shifted.operands
-    fits = _reduced(peak, ops.MAX) == (x, axes) and private(node, x)
-    return tt.softmax(x, axes[0]) if fits else None
+    source = x if _reduced(peak, ops.MAX) == (x, axes) else _viewed_peak(peak, x, axes[0])
+    return tt.softmax(x, axes[0]) if source and private(node, x, source) else None
 
 
 def _centred(value: Value) -> tuple[Value, Shape] | None:

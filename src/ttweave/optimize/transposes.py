@@ -7,7 +7,13 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import Shape
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import ELEMENTWISE, REDUCTIONS, alone, rebuilt
+from ttweave.optimize.matching import (
+    ELEMENTWISE,
+    REDUCTIONS,
+    alone,
+    rebuilt,
+    wide_sizes,
+)
 
 RULES = Rules()
 
@@ -76,6 +82,15 @@ def past_edges(node: Value) -> Value | None:
     return tt.permute(node.op(node.operands[0].operands[0], **attrs), order)
 
 
+@RULES.on(ops.SCATTER)
+def past_scatter(node: Value) -> Value | None:
+    if not (order := _order_to_pass(node.operands[:1])):
+        return None
+    if not (operands := _undone(node.operands, order)):
+        return None
+    return tt.permute(node.op(*operands, **node.attrs | {"dim": order[node.attrs["dim"]]}), order)
+
+
 def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
     """The runs of axes of two shapes that hold the same elements, unit axes aside."""
     left, right = ([a for a, size in enumerate(shape) if size > 1] for shape in (before, after))
@@ -90,7 +105,7 @@ def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
     return groups
 
 
-def _permute_last(view: Value) -> Value | None:
+def permute_last(view: Value) -> Value | None:
     """reshape(permute(x)) as permute(reshape(x)), if it only merges neighbouring axes of x."""
     (first,) = view.operands
     (x,), order = first.operands, first.attrs["permutation"]
@@ -114,8 +129,42 @@ def past_unit_axes(node: Value) -> Value | None:
     (x,) = node.operands
     if x.op is not ops.PERMUTE or not alone(x) or node.static:
         return None
-    before, after = ([size for size in value.shape if size > 1] for value in (x, node))
-    return _permute_last(node) if before == after else None
+    return permute_last(node) if wide_sizes(x) == wide_sizes(node) else None
+
+
+@RULES.on(ops.RESHAPE)
+def needless_split(node: Value) -> Value | None:
+    """reshape(permute(reshape(x))) = reshape(permute(x)), if the first reshape only adds unit axes
+    and splits others into parts that stay together."""
+    (moved,) = node.operands
+    if moved.op is not ops.PERMUTE or (view := moved.operands[0]).op is not ops.RESHAPE:
+        return None
+    if not (alone(moved) and alone(view)):
+        return None
+    (x,), wide = view.operands, [a for a in moved.attrs["permutation"] if view.shape[a] > 1]
+    placed = {}
+    for own, parts in _groups(x.shape, view.shape):
+        start = wide.index(parts[0])
+        if len(own) > 1 or wide[start : start + len(parts)] != parts:
+            return None
+        placed[start] = own[0]
+    axes = iter(placed[start] for start in sorted(placed))
+    order = [next(axes) if size > 1 else axis for axis, size in enumerate(x.shape)]
+    return tt.reshape(tt.permute(x, order), node.shape)
+
+
+@RULES.on(ops.PERMUTE)
+def unit_axes_stay(node: Value) -> Value | None:
+    """A reshape before a permute puts each axis of size 1 where it will end up."""
+    (view,), order = node.operands, node.attrs["permutation"]
+    if view.op is not ops.RESHAPE or not alone(view):
+        return None
+    if all(order[axis] == axis for axis, size in enumerate(node.shape) if size == 1):
+        return None
+    before, after = ([a for a, size in enumerate(x.shape) if size > 1] for x in (view, node))
+    place = dict(zip(before, after, strict=True))
+    order = [place.get(source, axis) for axis, source in enumerate(order)]
+    return tt.permute(tt.reshape(view, [node.shape[axis] for axis in tt.inverse(order)]), order)
 
 
 @RULES.on(ops.PERMUTE)
@@ -128,7 +177,7 @@ def across_reshape(node: Value) -> Value | None:
         or not alone(view)
     ):
         return None
-    if moved := _permute_last(view):
+    if moved := permute_last(view):
         return tt.permute(moved, order)
     groups = _groups(first.shape, view.shape)
     if any(len(split) > 1 for _, split in groups):

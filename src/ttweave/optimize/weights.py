@@ -1,10 +1,11 @@
 """Folds biases, scales and batch norms into the op before them. The work on the weights runs once,
 at load; results differ from the unfused ones by rounding alone."""
 
-from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
+from ttweave.optimize.constants import holds_only
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, both_orders, rebuilt
+from ttweave.optimize.matching import ELEMENTWISE, alone, both_orders, rebuilt
 
 RULES = Rules()
 
@@ -21,6 +22,24 @@ def _with_row(node: Value) -> tuple[Value, Value] | None:
             if other.size == other.shape[-1]:
                 return x, tt.broadcast_to(tt.reshape(other, [other.size]), x.shape[-1:])
     return None
+
+
+@RULES.on(ops.MULTIPLY, ops.ADD)
+def neutral_weight(node: Value) -> Value | None:
+    """ONNX's norms must have weights, so exporters give a plain one ones and zeros."""
+    x, weight = node.operands
+    plain = x.op in _NORMS and len(x.operands) == 1 and x.type is node.type
+    return x if plain and holds_only(weight, node.op is ops.MULTIPLY) else None
+
+
+@RULES.on(*ELEMENTWISE)
+def vectors_stay_flat(node: Value) -> Value | None:
+    """Work on weights with one number a channel is done on vectors, and reshaped last."""
+    if not node.static or node.rank < 2 or node.size != max(node.shape):
+        return None
+    if not all(o.op is ops.RESHAPE or splat(o) is not None for o in node.operands):
+        return None
+    return tt.reshape(rebuilt(node, *(tt.reshape(o, [o.size]) for o in node.operands)), node.shape)
 
 
 @RULES.on(ops.ADD)

@@ -15,12 +15,13 @@ from ttweave.canonical_ir.builder.shapes import (
     broadcast_shapes,
     broadcast_to,
     concat,
+    repeat,
     reshape,
     slice_axis,
     slice_box,
     unbroadcast,
 )
-from ttweave.canonical_ir.graph import Value
+from ttweave.canonical_ir.graph import FOLD_LIMIT, Value
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import I32
@@ -32,16 +33,29 @@ def wrap_index(index: Value, size: int) -> Value:
     return where(index < 0, index + size, index)
 
 
-def _as_range(index: Value, size: int) -> range | None:
-    """The evenly spaced positions that a constant index runs through, if it does."""
-    if unbroadcast(index).op is not ops.CONSTANT or not 0 < index.size <= size:
+def _as_range(index: Value, size: int) -> tuple[range, int] | None:
+    """The evenly spaced positions that a constant index runs through, if it does, and how many
+    times in a row it names each."""
+    if unbroadcast(index).op is not ops.CONSTANT or not 0 < index.size <= max(size, FOLD_LIMIT):
         return None
     flat = np.broadcast_to(unbroadcast(index).attrs["value"].array, index.shape).ravel()
     first, last = int(flat[0]), int(flat[-1])
-    step = int(flat[1]) - first if flat.size > 1 else 1
-    if step <= 0 or first < 0 or last >= size:
+    count = int((flat != first).argmax()) or flat.size
+    step = int(flat[count]) - first if count < flat.size else 1
+    run = range(first, last + (1 if step > 0 else -1), step)
+    if not (0 <= first < size and 0 <= last < size) or len(run) * count != flat.size:
         return None
-    return range(first, last + 1, step) if (np.diff(flat) == step).all() else None
+    return (run, count) if (np.array(run) == flat.reshape(-1, count).T).all() else None
+
+
+def take_regular(x: Value, index: Value, axis: int, *, may_reverse: bool = False) -> Value | None:
+    """The elements at a constant index, along an axis of its size, if a slice and a repeat do.
+    `take` does not reverse, since lowering makes a reversal of it."""
+    run, count = _as_range(index, x.shape[axis]) or (None, 0)
+    if not run or (run.step < 0 and not may_reverse):
+        return None
+    taken = slice_axis(x, axis, run.start, run.stop if run.stop >= 0 else None, run.step)
+    return repeat(taken, count, axis)
 
 
 def take(x: Value, index: Value, axis: int = 0) -> Value:
@@ -49,8 +63,8 @@ def take(x: Value, index: Value, axis: int = 0) -> Value:
     axis = axis_of(axis, x.rank)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     outer, inner = math.prod(before), math.prod(after)
-    if run := _as_range(index, size):
-        taken = slice_axis(x, axis, run.start, run.stop, run.step)
+    if regular := take_regular(x, index, axis):
+        taken = regular
     elif outer == 1:
         taken = ops.EMBEDDING(cast(index, I32), reshape(x, (size, inner)))
     else:
@@ -90,7 +104,8 @@ def put(x: Value, index: Value, updates: Value, axis: int = 0, combine: str | No
     flat = replaced(x.shape, axis, index.size)
     taken = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
     updates = reshape(broadcast_to(updates, taken), flat)
-    if not combine and (run := _as_range(index, x.shape[axis])) and run.step == 1:
+    run, count = _as_range(index, x.shape[axis]) or (None, 0)
+    if run and run.step == count == 1 and not combine:
         before, after = slice_axis(x, axis, 0, run.start), slice_axis(x, axis, run.stop)
         return concat([before, updates, after], axis)
     spread = reshape(cast(index, I32), replaced((1,) * x.rank, axis, index.size))

@@ -12,12 +12,14 @@ from ttweave.canonical_ir.builder.pointwise import cast, exp, full, full_like, l
 from ttweave.canonical_ir.builder.shapes import (
     axis_of,
     broadcast_shapes,
+    broadcast_to,
     pad,
     pad_axis,
     repeat,
     reshape,
     slice_axis,
     transpose,
+    unsqueeze,
 )
 from ttweave.canonical_ir.graph import Value
 from ttweave.canonical_ir.op import Op, require
@@ -155,17 +157,37 @@ def attention(
     scale = float(np.float32(q.shape[-1] ** -0.5 if scale is None else scale))
     if mask and mask.dtype.is_bool:
         mask = where(mask, full_like(mask, 0, q.dtype), -math.inf)
-    fits = q.rank == k.rank == v.rank == 4 and k.size and k.shape[:3] == v.shape[:3]
-    fits = fits and q.shape[0] == k.shape[0] and q.shape[1] % k.shape[1] == 0
-    if causal and (mask or not fits):
+    fusable = min(q.rank, k.rank, v.rank) > 1 and q.size and k.size and v.size
+    if causal and (mask or not fusable):
         visible = q.graph.constant(np.tri(q.shape[-2], k.shape[-2], dtype=bool))
         mask, causal = where(visible, mask or full(q.graph, (), 0, q.dtype), -math.inf), False
-    if fits:
-        masks = [reshape(mask, (1,) * (4 - mask.rank) + mask.shape)] if mask else []
-        return ops.ATTENTION(q, k, v, *masks, is_causal=bool(causal), scale=scale)
-    k, v = (_one_head_per_query(t, q) for t in (k, v))
-    scores = matmul(q, transpose(k)) * scale
-    return matmul(softmax(scores + mask if mask else scores), v)
+    if not fusable or k.shape[-3:-2] != v.shape[-3:-2] or min(q.rank, k.rank) < 4:
+        k, v = (_one_head_per_query(x, q) for x in (k, v))
+    if not fusable:
+        scores = matmul(q, transpose(k)) * scale
+        return matmul(softmax(scores + mask if mask else scores), v)
+    return _fused_attention([q, k, v, *filter(None, [mask])], bool(causal), scale)
+
+
+def _fused_attention(operands: list[Value], causal: bool, scale: float) -> Value:
+    """Broadcasts the leading axes, and merges them into a batch and heads."""
+    rank = max(x.rank for x in operands)
+    operands = [reshape(x, (1,) * (max(rank, 3) - x.rank) + x.shape) for x in operands]
+    q, k, v, *masks = [unsqueeze(x, 1) for x in operands] if rank < 4 else operands
+    batch = broadcast_shapes(*(x.shape[:-3] for x in (q, k, v, *masks)))
+    key_heads = max(k.shape[-3], v.shape[-3])
+    heads = max(q.shape[-3], key_heads, *(mask.shape[-3] for mask in masks))
+
+    def merged(x: Value, heads: int, batch: Sequence[int] = batch) -> Value:
+        matrices = (heads, *x.shape[-2:])
+        return reshape(broadcast_to(x, (*batch, *matrices)), (math.prod(batch), *matrices))
+
+    masks = [
+        merged(m, m.shape[-3], batch if max(m.shape[:-3]) > 1 else m.shape[:-3]) for m in masks
+    ]
+    q, k, v = merged(q, heads), merged(k, key_heads), merged(v, key_heads)
+    result = ops.ATTENTION(q, k, v, *masks, is_causal=causal, scale=scale)
+    return reshape(result, (*(*batch, heads)[: rank - 2], *result.shape[-2:]))
 
 
 def _one_head_per_query(x: Value, q: Value) -> Value:

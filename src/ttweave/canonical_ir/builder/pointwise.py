@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.evaluation import splat
 from ttweave.canonical_ir.graph import Graph, Operand, Value, elementwise, number
 from ttweave.canonical_ir.types import BOOL, F32, I32, DType, integer_type
 
@@ -122,19 +123,28 @@ def round_half_away(x: Value) -> Value:
 
 
 def _signs_differ(rest: Value, divisor: Value) -> Value:
-    return not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0))
+    return ((rest < 0) ^ (divisor < 0)) & not_equal(rest, 0)
 
 
 def mod(a: Operand, b: Value) -> Value:
     """The remainder with the divisor's sign, as in Python. `fmod` has the dividend's."""
     rest = fmod(a, b)
-    return rest if b.dtype.is_unsigned else rest + where(_signs_differ(rest, b), b, 0)
+    return rest if b.dtype.is_unsigned else where(_signs_differ(rest, b), rest + b, rest)
+
+
+def floor_by_signs(a: Operand, b: Value) -> Value:
+    """`floor_divide` of signed integers as JAX spells it, which also settles a zero divisor."""
+    a = a if isinstance(a, Value) else full(b.graph, (), a, b.dtype)
+    below = not_equal(sign(a), sign(b)) & not_equal(fmod(a, b), 0)
+    return where(below, a / b + -1, a / b)
 
 
 def floor_divide(a: Operand, b: Value) -> Value:
     """Division toward minus infinity, as in Python. `/` on integers rounds toward zero."""
     if b.dtype.is_unsigned:
         return a / b
+    if b.dtype.is_integer and not splat(b):
+        return floor_by_signs(a, b)
     rest = fmod(a, b)
     quotient = round_half_even((a - rest) / b) if b.dtype.is_float else a / b
     return quotient - cast(_signs_differ(rest, b), b.dtype)

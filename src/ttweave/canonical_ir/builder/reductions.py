@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from ttweave.canonical_ir import ops
+from ttweave.canonical_ir.builder.indexing import take_along_axis
 from ttweave.canonical_ir.builder.pointwise import cast, full
 from ttweave.canonical_ir.builder.shapes import (
     axes_of,
@@ -94,7 +95,8 @@ def sort(x: Value, axis: int = -1, *, descending: bool = False) -> tuple[Value, 
 def top_k(x: Value, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
     require(0 <= k <= x.shape[axis_of(axis, x.rank)], "k exceeds the axis", k, x.type)
     values, positions = sort(x, axis, descending=largest)
-    return slice_axis(values, axis, 0, k), slice_axis(positions, axis, 0, k)
+    first = slice_axis(positions, axis, 0, k)
+    return values if first is positions else take_along_axis(x, first, axis), first
 
 
 def reduce_with(combine: Combiner, values: Sequence[Value], axis: int) -> Sequence[Value]:

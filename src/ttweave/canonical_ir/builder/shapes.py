@@ -178,19 +178,18 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 def repeat(x: Value, count: int, axis: int) -> Value:
     """Each element `count` times in a row, as `numpy.repeat`."""
     axis = axis_of(axis, x.rank)
-    spread = unsqueeze(x, axis + 1)
-    spread = broadcast_to(spread, replaced(spread.shape, axis + 1, count))
+    spread = unsqueeze(x, axis + 1) if x.shape[axis] != 1 else x
+    spread = broadcast_to(spread, replaced(spread.shape, axis + spread.rank - x.rank, count))
     return reshape(spread, replaced(x.shape, axis, x.shape[axis] * count))
 
 
 def tile(x: Value, counts: Sequence[int]) -> Value:
     """The whole of `x`, `counts[i]` times along axis i, as `numpy.tile`."""
     x = reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
-    for axis, count in enumerate(counts, x.rank - len(counts)):
-        spread = unsqueeze(x, axis)
-        spread = broadcast_to(spread, replaced(spread.shape, axis, count))
-        x = reshape(spread, replaced(x.shape, axis, x.shape[axis] * count))
-    return x
+    sizes = list(zip((1,) * (x.rank - len(counts)) + ints(counts), x.shape, strict=True))
+    axes = [each for count, size in sizes for each in [(1, count)] * (count != 1) + [(size, size)]]
+    spread = broadcast_to(reshape(x, [own for own, _ in axes]), [wide for _, wide in axes])
+    return reshape(spread, [count * size for count, size in sizes])
 
 
 def pad(

@@ -12,6 +12,11 @@ Sizes = Sequence[int]
 def max_pool(x: Value, window: Sizes, stride: Sizes, edges: tt.Edges, dilation: Sizes) -> Value:
     """Each argument has an entry for every axis of `x`. Padding never wins."""
     still = [a for a in range(x.rank) if (window[a], stride[a], *edges[a]) == (1, 1, 0, 0)]
+    if x.rank == 3 and still and x.dtype.is_float:  # TT-NN's kernel takes rank 4
+        at = min({0, 1, 2} - {*still}, default=0) if len(still) > 1 else 0
+        window, stride, dilation = ([*s[:at], 1, *s[at:]] for s in (window, stride, dilation))
+        edges = [*edges[:at], (0, 0), *edges[at:]]
+        return tt.squeeze(max_pool(tt.unsqueeze(x, at), window, stride, edges, dilation), at)
     if (
         x.rank == 4
         and x.dtype.is_float

@@ -20,8 +20,9 @@ def dot_general(a: Value, b: Value, contract: tuple[Axes, Axes], batch: tuple[Ax
     outer = [a.shape[i] for i in batch[0]]
     rows, columns = [a.shape[i] for i in free_a], [b.shape[i] for i in free_b]
     inner = math.prod(a.shape[i] for i in contract[0])
-    a = tt.permute(a, [*batch[0], *free_a, *contract[0]])
-    b = tt.permute(b, [*batch[1], *contract[1], *free_b])
+    pairs = sorted(zip(*contract, strict=True))  # any order gives the same sum
+    a = tt.permute(a, [*batch[0], *free_a, *(i for i, _ in pairs)])
+    b = tt.permute(b, [*batch[1], *(i for _, i in pairs), *free_b])
     a = tt.reshape(a, [*outer, math.prod(rows), inner] if outer else [*(rows or [1]), inner])
     b = tt.reshape(b, [*outer, inner, math.prod(columns)])
     if a.dtype.is_bool:
@@ -68,9 +69,10 @@ def conv_transpose(
 ) -> Value:
     """As `convolution`, with Torch's and ONNX's weight: I, O/groups, spatial...."""
     inputs, outputs, *kernel = weight.shape
-    weight = tt.transpose(tt.reshape(weight, [groups, inputs // groups, outputs, *kernel]), 1, 2)
-    weight = tt.reshape(weight, [groups * outputs, inputs // groups, *kernel])
     weight = tt.flip(weight, range(2, weight.rank))
+    grouped = tt.reshape(weight, [groups] * (groups > 1) + [inputs // groups, outputs, *kernel])
+    weight = tt.transpose(grouped, -weight.rank, 1 - weight.rank)
+    weight = tt.reshape(weight, [groups * outputs, inputs // groups, *kernel])
     reach = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
     full = [
         (far - low, far - high + extra)

@@ -33,9 +33,6 @@ def select(x: Value, axis: int, positions: Array) -> Value:
     """The elements at whole `positions` along an axis; those outside it read the edge."""
     size = x.shape[axis]
     index = np.clip(positions, 0, size - 1).astype(np.int32)
-    count = len(index) // max(size, 1)
-    if count and np.array_equal(index, np.arange(size).repeat(count)):
-        return tt.repeat(x, count, axis)
     return tt.take(x, x.graph.constant(index, I32), axis)
 
 

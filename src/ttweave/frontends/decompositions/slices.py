@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import I32, Shape
 
 
@@ -18,13 +19,23 @@ def clamped(start: Value, last: int) -> Value:
 
 class Places(NamedTuple):
     """Where windows lie. Each of `positions` indexes one of `axes`, and has the shape `batch`,
-    then a window size for each of `axes`. `order` brings those axes to the front."""
+    then a window size for each of `axes`. `order` brings those axes to the front. Along some axes
+    a window's position is just its own place along a batch axis, their `partners`."""
 
     axes: list[int]
     order: list[int]
     positions: list[Value]
     batch: Shape
     inside: Value | None
+    partners: dict[int, int]
+
+
+def _component(indices: Value, component: int) -> Value:
+    """JAX stacks the components, and one that is a constant should stay one."""
+    stacked = indices.op is ops.CONCAT and indices.attrs["dim"] == indices.rank - 1
+    if stacked and len(indices.operands) == indices.shape[-1]:
+        return tt.squeeze(indices.operands[component], -1)
+    return tt.squeeze(tt.slice_axis(indices, -1, component, component + 1), -1)
 
 
 def find_places(
@@ -40,10 +51,14 @@ def find_places(
         tt.unsqueeze(indices, -1) if vector_axis == indices.rank else indices, vector_axis, -1
     )
     batch, starts, inside = indices.shape[:-1], {}, None
-    for axis, partner in paired.items():
-        starts[axis] = tt.iota(x.graph, batch, partner - (partner > vector_axis))
+    partners = {axis: partner - (partner > vector_axis) for axis, partner in paired.items()}
+    for axis, partner in partners.items():
+        starts[axis] = tt.iota(x.graph, batch, partner)
     for component, axis in enumerate(indexed):
-        start = _wide(tt.reshape(tt.slice_axis(indices, -1, component, component + 1), batch))
+        start = _wide(_component(indices, component))
+        for partner, size in enumerate(batch if start.static else ()):
+            counts = size == x.shape[axis] > 1 and start is tt.iota(x.graph, batch, partner)
+            partners |= {axis: partner} if counts and partner not in partners.values() else {}
         last = x.shape[axis] - window[axis]
         fits = (start >= 0) & (start <= max(last, 0))
         inside = inside & fits if inside else fits
@@ -57,7 +72,33 @@ def find_places(
         for i, axis in enumerate(axes)
     ]
     order = axes + [axis for axis in range(x.rank) if axis not in axes]
-    return Places(axes, order, [tt.broadcast_to(p, shape) for p in positions], batch, inside)
+    positions = [tt.broadcast_to(each, shape) for each in positions]
+    return Places(axes, order, positions, batch, inside, partners)
+
+
+class Along(NamedTuple):
+    """Single elements that an index picks along one axis, at every place of the other axes.
+    `order` arranges the batch axes like those of the tensor."""
+
+    axis: int
+    order: list[int]
+
+
+def find_along(x: Value, window: Shape, places: Places) -> Along | None:
+    """The axis, if the windows are those of `take_along_axis`."""
+    partners = places.partners
+    free = [axis for axis in range(x.rank) if axis not in partners and x.shape[axis] > 1]
+    if not partners or len(free) != 1 or free[0] not in places.axes or set(window) != {1}:
+        return None
+    own = [axis for axis in range(len(places.batch)) if axis not in partners.values()]
+    lined_up = {axis: [partner] for axis, partner in partners.items()} | {free[0]: own}
+    return Along(free[0], [each for axis in sorted(lined_up) for each in lined_up[axis]])
+
+
+def arranged_along(batched: Value, x: Value, places: Places, along: Along) -> Value:
+    """Something for each window, with the axes of `x`."""
+    lined_up = tt.permute(tt.reshape(batched, places.batch), along.order)
+    return tt.reshape(lined_up, replaced(x.shape, along.axis, -1))
 
 
 def cut_to_window(x: Value, window: Shape, places: Places) -> Value:

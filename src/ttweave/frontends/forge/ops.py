@@ -10,6 +10,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import F32, I32, DType, TensorType
+from ttweave.frontends.decompositions.padding import extend
 from ttweave.frontends.forge.formats import element_type
 from ttweave.frontends.limits import MAX_TABLE, check_shape, within
 from ttweave.frontends.ttir import origin
@@ -172,8 +173,8 @@ def pixel_shuffle(x: Value, *, upscale_factor: int) -> Value:
     require(fits, "the factor's square must divide the channels", factor, x.type)
     *batch, channels, height, width = x.shape
     channels //= factor**2
-    blocks = tt.reshape(x, (math.prod(batch) * channels, factor, factor, height, width))
-    shuffled = tt.permute(blocks, (0, 3, 1, 4, 2))
+    blocks = tt.reshape(x, (math.prod(batch), channels, factor, factor, height, width))
+    shuffled = tt.permute(blocks, (0, 1, 4, 2, 5, 3))
     return tt.reshape(shuffled, (*batch, channels, height * factor, width * factor))
 
 
@@ -188,26 +189,14 @@ def pad(
     fits = len(padding) in (2, 4) and len(padding) // 2 <= last + 1
     require(fits, "pad needs two widths, or four", list(padding), x.type)
     edges = {last - i: pair for i, pair in enumerate(zip(padding[::2], padding[1::2], strict=True))}
+    pairs = [edges.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode == "constant":
-        widths = tuple(width for axis in range(x.rank) for width in edges.get(axis, (0, 0)))
-        return shapes.pad(x, padding=widths, value=value)
+        return shapes.pad(x, padding=sum(pairs, ()), value=value)
     for axis, (low, high) in edges.items():
-        x = _extended(x, axis, low, high, reflect=mode == "reflect")
-    return x
-
-
-def _extended(x: Value, axis: int, low: int, high: int, *, reflect: bool) -> Value:
-    size, before, after = x.shape[axis], max(low, 0), max(high, 0)
-    within(max(abs(low), abs(high)), MAX_TABLE, "the padding")
-    fits = size > (max(before, after) if reflect else 0)
-    require(fits, "the axis is too short for this padding", low, high, x.type)
-    if reflect:
-        head = tt.flip(tt.slice_axis(x, axis, 1, 1 + before), axis)
-        tail = tt.flip(tt.slice_axis(x, axis, size - 1 - after, size - 1), axis)
-    else:
-        head = tt.repeat(tt.slice_axis(x, axis, 0, 1), before, axis)
-        tail = tt.repeat(tt.slice_axis(x, axis, -1), after, axis)
-    return tt.pad_axis(tt.concat([head, x, tail], axis), axis, low - before, high - after)
+        within(max(abs(low), abs(high), x.shape[axis]), MAX_TABLE, "the padding, or its axis,")
+        fits = x.shape[axis] > (max(low, high, 0) if mode == "reflect" else 0)
+        require(fits, "the axis is too short for this padding", low, high, x.type)
+    return extend(x, pairs, "edge" if mode == "replicate" else "reflect")
 
 
 def _as_plane(x: Value) -> Value:

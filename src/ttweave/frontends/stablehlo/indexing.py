@@ -11,8 +11,12 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import I32, Shape
 from ttweave.errors import CompileError
 from ttweave.frontends.decompositions.slices import (
+    Along,
+    Places,
+    arranged_along,
     clamped,
     cut_to_window,
+    find_along,
     find_places,
     gather_windows,
     result_order,
@@ -69,6 +73,11 @@ def gather(
     window = sizes(dynamic[0]) if dynamic else slice_sizes
     paired = dict(zip(batching, index_batching, strict=True))
     places = find_places(x, indices, window, paired, indexed, vector_axis)
+    if x.size and indices.size and (along := find_along(x, window, places)):
+        index = arranged_along(places.positions[places.axes.index(along.axis)], x, places, along)
+        taken = tt.take_along_axis(x, index, along.axis)
+        taken = tt.reshape(taken, [places.batch[axis] for axis in along.order])
+        return tt.unsqueeze(tt.permute(taken, tt.inverse(along.order)), offset_axes)
     return gather_windows(x, window, places, (*collapsed, *batching), offset_axes)
 
 
@@ -90,9 +99,11 @@ def scatter(
         return list(targets)
     extents = iter([updates[0].shape[axis] for axis in window_axes])
     window = tuple(1 if axis in (*inserted, *batching) else next(extents) for axis in range(x.rank))
-    places = find_places(
-        x, indices, window, dict(zip(batching, index_batching, strict=True)), indexed, vector_axis
-    )
+    paired = dict(zip(batching, index_batching, strict=True))
+    places = find_places(x, indices, window, paired, indexed, vector_axis)
+    along, combine = find_along(x, window, places), _plain_combiner(site)
+    if along and combine is not None and count == 1 and site.dtype is x.dtype:
+        return [_scatter_along(x, updates[0], places, along, combine)]
     rank, moved = len(places.batch), [x.shape[axis] for axis in places.axes]
     index = (
         tt.linear_index(places.positions, moved)
@@ -104,17 +115,17 @@ def scatter(
     if places.inside and spare:  # what is out of range goes to a spare row
         index = tt.where(tt.reshape(places.inside, places.batch + (1,) * len(moved)), index, rows)
     index = tt.reshape(index, [-1])
+    row_shape = [window[axis] for axis in places.order[len(moved) :]] or [1]
 
     def as_rows(update: Value) -> Value:
         update = tt.reshape(
             tt.permute(update, result_order(rank, window_axes)), places.batch + window
         )
-        return tt.reshape(
-            tt.permute(update, [*range(rank), *(rank + a for a in places.order)]), (index.size, -1)
-        )
+        update = tt.permute(update, [*range(rank), *(rank + a for a in places.order)])
+        return tt.reshape(update, (index.size, *row_shape))
 
     slabs = [tt.permute(cut_to_window(target, window, places), places.order) for target in targets]
-    tables = [tt.pad_axis(tt.reshape(slab, (rows, -1)), 0, 0, int(spare)) for slab in slabs]
+    tables = [tt.pad_axis(tt.reshape(slab, (rows, *row_shape)), 0, 0, int(spare)) for slab in slabs]
     tables = _write(site, tables, index, list(map(as_rows, updates)), unique_indices)
     return [
         _over(
@@ -125,6 +136,28 @@ def scatter(
         )
         for target, slab, table in zip(targets, slabs, tables, strict=True)
     ]
+
+
+def _plain_combiner(site: Site) -> str | None:
+    """The builder's name for the region, or "" if it overwrites. None if it is any other."""
+    unknowns = site.unknowns(0)
+    combined = site.map(0, *unknowns)
+    if combined == unknowns[len(combined) :]:
+        return ""
+    plain = len(combined) == 1 and set(combined[0].operands) == set(unknowns)
+    return _COMBINERS.get(combined[0].op) if plain else None
+
+
+def _scatter_along(x: Value, updates: Value, places: Places, along: Along, combine: str) -> Value:
+    """What is out of range goes to a spare place at the end of the axis."""
+    assert places.inside
+    axis, size = along.axis, x.shape[along.axis]
+    index, inside, updates = (
+        arranged_along(each, x, places, along)
+        for each in (places.positions[places.axes.index(axis)], places.inside, updates)
+    )
+    padded, index = tt.pad_axis(x, axis, 0, 1), tt.where(inside, index, size)
+    return tt.slice_axis(tt.put_along_axis(padded, index, updates, axis, combine), axis, 0, size)
 
 
 def _over(whole: Value, corner: Value) -> Value:
@@ -139,18 +172,11 @@ def _over(whole: Value, corner: Value) -> Value:
 def _write(
     site: Site, tables: list[Value], index: Value, updates: list[Value], unique: bool
 ) -> list[Value]:
-    unknowns = site.unknowns(0)
-    combined = site.map(0, *unknowns)
-    pairs = list(zip(tables, updates, strict=True))
-    if combined == unknowns[len(tables) :]:
-        return [tt.put(table, index, update) for table, update in pairs]
-    if (
-        len(tables) == 1
-        and combined[0].op in _COMBINERS
-        and set(combined[0].operands) == set(unknowns)
-    ):
-        wide = [tt.cast(value, combined[0].dtype) for value in (*tables, *updates)]
-        return [tt.put(wide[0], index, wide[1], 0, _COMBINERS[combined[0].op])]
+    if (combine := _plain_combiner(site)) == "":
+        return [tt.put(table, index, new) for table, new in zip(tables, updates, strict=True)]
+    if combine:
+        wide = [tt.cast(x, site.step.regions[0].types[0].dtype) for x in (*tables, *updates)]
+        return [tt.put(wide[0], index, wide[1], 0, combine)]
     positions = known(index)
     if unique or (positions is not None and len(np.unique(positions)) == index.size):
         rounds = [(0, index.size)]

@@ -1,5 +1,7 @@
 """Sorting. A comparator is taken apart into keys where it can be, so that the sort is canonical."""
 
+import math
+
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import elementwise, post_order
@@ -44,6 +46,16 @@ def _keys(test: Value, left: list[Value], right: list[Value]) -> list[tuple[Valu
     return None
 
 
+def _plain_key(key: Value, left: list[Value]) -> Value:
+    """JAX sorts floats by their bits, with one zero and one NaN: that is our own order."""
+    for x in left:
+        if x.dtype.is_float:
+            standard = tt.where(tt.isnan(x), math.nan, tt.where(tt.equal(x, 0), 0, x))
+            if key is total_order(standard):
+                return x
+    return key
+
+
 def _order_by_counting(site: Site, operands: tuple[Value, ...], axis: int) -> Value:
     """For any comparator: an element's rank is the number of those that go before it."""
     rows = [tt.moveaxis(x, axis, -1) for x in operands]
@@ -69,13 +81,17 @@ def sort(site: Site, *operands: Value, dimension: int = -1, is_stable: bool = Fa
     left = unknowns[::2]
     keys = _keys(site.map(0, *unknowns)[0], left, unknowns[1::2])
     order = None if keys else _order_by_counting(site, operands, axis)
+    done: dict[Value, Value] = {}
     for key, descending in reversed(keys or ()):
-        column = _substituted(key, dict(zip(left, operands, strict=True)))
-        column = tt.take_along_axis(column, order, axis) if order else column
-        places = tt.sort(column, axis, descending=descending)[1]
-        order = tt.take_along_axis(order, places, axis) if order else places
+        column = _substituted(_plain_key(key, left), dict(zip(left, operands, strict=True)))
+        rows = tt.take_along_axis(column, order, axis) if order else column
+        values, places = tt.sort(rows, axis, descending=descending)
+        order, done = tt.take_along_axis(order, places, axis) if order else places, {column: values}
     assert order
-    return [tt.take_along_axis(x, order, axis) for x in operands]
+    for x in operands:
+        if x.dtype.is_integer and x is tt.iota(x.graph, x.shape, axis, x.dtype):
+            done[x] = tt.cast(order, x.dtype)
+    return [done.get(x) or tt.take_along_axis(x, order, axis) for x in operands]
 
 
 @converts("chlo.top_k")

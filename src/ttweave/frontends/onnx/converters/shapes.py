@@ -8,6 +8,7 @@ from ttweave.canonical_ir import Operand, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import F32, I32, I64, Array, dtype_of
+from ttweave.frontends.decompositions.padding import extend
 from ttweave.frontends.onnx.registry import Call, Floats, Ints, Stored, choose, converts, one_of
 from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape, element_type
 
@@ -174,20 +175,10 @@ def pad(
     if mode == "constant":
         return tt.pad(x, edges, 0 if isinstance(value, Value) and not value.size else value)
     x = tt.pad(x, [(min(low, 0), min(high, 0)) for low, high in edges])
-    for axis, (low, high) in enumerate(edges):
-        x = _extend(x, axis, max(low, 0), max(high, 0), mode)
-    return x
-
-
-def _extend(x: Value, axis: int, low: int, high: int, mode: str) -> Value:
-    """Pads one axis with its own elements."""
-    if not (low or high):
-        return x
-    size = x.shape[axis]
-    check_shape([low + size + high], MAX_COMPUTED)
-    sources = np.pad(np.arange(size), (low, high), mode)  # type: ignore[call-overload]
-    before, after = (x.graph.constant(part, I32) for part in (sources[:low], sources[low + size :]))
-    return tt.concat([tt.take(x, before, axis), x, tt.take(x, after, axis)], axis)
+    edges = [(max(low, 0), max(high, 0)) for low, high in edges]
+    for size, pair in zip(x.shape, edges, strict=True):
+        check_shape([size + sum(pair)] * any(pair), MAX_COMPUTED)
+    return extend(x, edges, mode)
 
 
 @converts("DepthToSpace")

@@ -185,11 +185,7 @@ def max_pool(
     check_window(kernel_shape)
     _, window = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
     window = window.over_all_axes()
-    if x.rank == 3:  # as one row of an image, which TT-NN pools in one op
-        row = Window(*((one[0], *one) for one in window))  # type: ignore[arg-type]
-        pooled = tt.squeeze(pooling.max_pool(tt.unsqueeze(x, 0), *row), 0)
-    else:
-        pooled = pooling.max_pool(x, *window)
+    pooled = pooling.max_pool(x, *window)
     return pooled, _max_positions(x, pooled, window, storage_order) if call.wants(1) else None
 
 

@@ -12,7 +12,8 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import DType
 from ttweave.frontends.decompositions import bits
-from ttweave.frontends.limits import MAX_OPERATIONS, within
+from ttweave.frontends.decompositions.padding import extend
+from ttweave.frontends.limits import MAX_OPERATIONS, MAX_TABLE, within
 from ttweave.frontends.torch.aten.promotion import as_value, promoted
 from ttweave.frontends.torch.aten.registry import converts
 
@@ -186,25 +187,18 @@ def constant_pad(x: Value, widths: Sizes, fill: Operand) -> Value:
     return tt.pad(x, [(0, 0)] * (x.rank - len(edges)) + edges, as_value(x.graph, fill, x.dtype))
 
 
-def _margins(x: Value, axis: int, low: int, high: int, mode: str) -> list[Value]:
-    size = x.shape[axis]
-    if mode == "replicate":
-        return [tt.repeat(narrow(x, axis, end, 1), n, axis) for end, n in [(0, low), (-1, high)]]
-    require(mode == "reflect" and max(low, high) < size, f"cannot pad by {mode}", low, high, x.type)
-    before, after = narrow(x, axis, 1, low), narrow(x, axis, size - 1 - high, high)
-    return [tt.flip(before, axis), tt.flip(after, axis)]
-
-
 @converts("pad")
 def pad(x: Value, widths: Sizes, mode: str, fill: Operand | None = None) -> Value:
     if mode == "constant":
         return constant_pad(x, widths, fill or 0)
     if mode == "circular":
         return NotImplemented  # type: ignore[no-any-return]
-    for back, (low, high) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
-        before, after = _margins(x, -back, max(low, 0), max(high, 0), mode)
-        x = tt.pad_axis(tt.concat([before, x, after], -back), -back, min(low, 0), min(high, 0))
-    return x
+    edges = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
+    for size, pair in zip(x.shape[x.rank - len(edges) :], edges, strict=True):
+        fits = mode == "replicate" or (mode == "reflect" and max(pair) < size)
+        require(fits and size, f"cannot pad by {mode}", *pair, x.type)
+        within(max(pair), MAX_TABLE, "the padding")
+    return extend(x, edges, "edge" if mode == "replicate" else mode)
 
 
 converts("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(pad, mode="reflect"))

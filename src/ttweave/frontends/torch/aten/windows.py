@@ -105,10 +105,9 @@ def _max_with_indices(x: Value, taps: list[Array]) -> tuple[Value, Value]:
 
 def _max_pool(count: int, x: Value, *window: Any) -> Value:
     slides = _slides(count, x, *window)
-    if count == 3:
-        return _pool(pooling.max_pool, x, slides)
-    added = [0] * (x.rank == count + 1) + [-2] * (count == 1)  # TT-NN's kernel takes rank 4
-    return tt.squeeze(_pool(pooling.max_pool, tt.unsqueeze(x, added), slides), added)
+    if x.rank == 2:
+        return tt.squeeze(_pool(pooling.max_pool, tt.unsqueeze(x, 0), slides), 0)
+    return _pool(pooling.max_pool, x, slides)
 
 
 def _max_pool_with_indices(count: int, x: Value, *window: Any) -> tuple[Value, Callable[[], Value]]:

@@ -1,0 +1,122 @@
+"""Strips attention of its operands' scales, of repeated heads and of a causal mask."""
+
+from typing import Any
+
+import numpy as np
+
+from ttweave.canonical_ir import Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.optimize.attention import HIDES, behind_views, known_mask, scale_as_meant, viewed
+from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone, scaled
+from ttweave.optimize.transposes import permute_last
+
+RULES = Rules()
+
+
+def _unscaled(x: Value) -> tuple[float, Value]:
+    """(c, y) such that x = c * y and c > 0, looking through reshapes and permutes."""
+    inner, views = behind_views(x)
+    factor, source = scaled(inner)
+    if source is inner or factor <= 0 or not all(map(alone, [inner, *views])):
+        return 1, x
+    return factor, viewed(source, views)
+
+
+@RULES.on(ops.ATTENTION)
+def scale_from_operands(node: Value) -> Value | None:
+    """attention(a * q, b * k, scale) = attention(q, k, a * b * scale)"""
+    (a, q), (b, k) = map(_unscaled, node.operands[:2])
+    if [q, k] == node.operands[:2]:
+        return None
+    scale = scale_as_meant(a * b * node.attrs["scale"], q)
+    return node.op(q, k, *node.operands[2:], **node.attrs | {"scale": scale})
+
+
+def _unrepeated(x: Value) -> Value | None:
+    """The heads of which x has each several times in a row."""
+    spread = x.operands[0] if x.op is ops.RESHAPE else x
+    if spread.op is not ops.BROADCAST:
+        return None
+    (source,), group = spread.operands, spread.size // spread.operands[0].size
+    batch, heads, *rest = x.shape
+    grouped = (batch, heads // group, group, *rest)
+    if heads % group or tt.narrow_like(source.shape, spread.shape, grouped) != (
+        *grouped[:2],
+        1,
+        *rest,
+    ):
+        return None
+    return tt.reshape(source, (*grouped[:2], *rest))
+
+
+@RULES.on(ops.ATTENTION)
+def grouped_heads(node: Value) -> Value | None:
+    """Keys and values that are repeated alike need not be."""
+    q, k, v, *mask = node.operands
+    keys, values = _unrepeated(k), _unrepeated(v)
+    if not (keys and values) or keys.shape[1] != values.shape[1]:
+        return None
+    return node.op(q, keys, values, *mask, **node.attrs)
+
+
+def _same_for_group(mask: Value, tokens: int, group: int) -> Value | None:
+    """The mask for one query of each token, if that serves all heads."""
+    if mask.shape[2] == 1:
+        return mask if mask.shape[1] == 1 else None
+    split = tt.reshape(mask, (*mask.shape[:2], tokens, group, mask.shape[3]))
+    spread = split.operands[0] if split.op is ops.RESHAPE else split
+    source = tt.unbroadcast(spread)
+    narrow = tt.narrow_like(source.shape, spread.shape, split.shape)
+    fits = narrow and narrow[1] == narrow[3] == 1
+    return tt.reshape(source, (*narrow[:3], narrow[4])) if narrow and fits else None
+
+
+@RULES.on(ops.ATTENTION)
+def heads_among_rows(node: Value) -> Value | None:
+    """JAX makes the query heads that share a key into further rows of one head."""
+    q, k, v, *masks = node.operands
+    moved = q.operands[0] if q.op is ops.RESHAPE else q
+    if moved.op is not ops.PERMUTE or moved.rank < 4 or node.attrs["is_causal"]:
+        return None
+    (tokens, group, size), order = moved.shape[-3:], moved.attrs["permutation"]
+    is_group = order[-2] in (order[-3] - 1, order[-4] + 1) and min(tokens, group) > 1
+    if not is_group or (tokens * group, size) != q.shape[2:] or q.shape[1] != k.shape[1]:
+        return None
+    kept = [_same_for_group(mask, tokens, group) for mask in masks]
+    if not all(kept):
+        return None
+    heads = tt.reshape(tt.transpose(moved, -3, -2), (q.shape[0], -1, tokens, size))
+    if heads.op is ops.RESHAPE and heads.operands[0].op is ops.PERMUTE:
+        heads = permute_last(heads) or heads
+    result = node.op(heads, k, v, *filter(None, kept), **node.attrs)
+    result = tt.reshape(result, (*q.shape[:2], group, tokens, -1))
+    return tt.reshape(tt.transpose(result, 2, 3), node.shape)
+
+
+@RULES.on(ops.ATTENTION)
+def constant_mask(node: Value) -> Value | None:
+    """A mask of zeros goes, and one that hides just the later keys becomes `is_causal`."""
+    if len(node.operands) < 4:
+        return None
+    *tensors, mask = node.operands
+    if mask.op is ops.BROADCAST:
+        return node.op(*tensors, mask.operands[0], **node.attrs)
+    memo, tokens, keys = node.graph.memo, node.shape[2], tensors[1].shape[2]
+    if (key := ("causal", mask, tokens, keys)) not in memo:
+        memo[key] = _causality(known_mask(mask), tokens, keys)
+    return None if memo[key] is None else node.op(*tensors, **node.attrs | {"is_causal": memo[key]})
+
+
+def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
+    """Row by row, since a mask for long sequences is large."""
+    if mask is None:
+        return None
+    if not mask.any():
+        return False
+    rows = np.broadcast_to(mask, (*mask.shape[:2], tokens, keys))
+    for i in range(tokens):
+        row = rows[:, :, i].astype(np.float32)
+        if row[..., : i + 1].any() or not (row[..., i + 1 :] <= HIDES).all():
+            return None
+    return True

@@ -1,0 +1,31 @@
+"""Weights whose values say what the graph means. A Forge module, or any model that gets its values
+from `--weights`, has even an epsilon as a weight."""
+
+from ttweave.canonical_ir import Graph, Role, Value, ops
+from ttweave.optimize.driver import substitute
+
+
+def _has_values(argument: Value) -> bool:
+    declared = argument.attrs["argument"]
+    return declared.role is Role.PARAMETER and declared.data is not None
+
+
+def inline_small_weights(graph: Graph) -> None:
+    """Makes constants of the weights that `Graph.weight` would have made constants."""
+    for argument in graph.arguments:
+        if argument.size <= (1 if argument.dtype.is_float else 1024) and _has_values(argument):
+            substitute(argument, graph.constant(argument.attrs["argument"].data))
+
+
+def drop_unused_weights(graph: Graph) -> None:
+    """An argument without values stays, since `run` takes it."""
+    graph.arguments = [a for a in graph.arguments if a.users or not _has_values(a)]
+
+
+def holds_only(value: Value, number: float) -> bool:
+    """Whether the value is a weight, reshaped or not, with this number throughout."""
+    weight = value.operands[0] if value.op is ops.RESHAPE else value
+    if weight.op is not ops.ARGUMENT or not _has_values(weight):
+        return False
+    data = weight.attrs["argument"].data
+    return bool(data.flat[0] == number and (data == number).all())
