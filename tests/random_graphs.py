@@ -8,6 +8,8 @@ import argparse
 import math
 import random
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -250,15 +252,9 @@ def check(executable, quick):
         return ttweave.check(Path(folder, "graph.ttnn"), quick=quick)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--device", default="host")
-    parser.add_argument("--check", choices=["quick", "full"], help="only check, on the mock device")
-    options = parser.parse_args()
-    failures = 0
-    for seed in range(options.first, options.first + options.count):
+def failures(seeds, options):
+    found = 0
+    for seed in seeds:
         try:
             if options.check:
                 program = Program(seed)
@@ -266,9 +262,23 @@ if __name__ == "__main__":
             else:
                 compare(seed, options.device, (0, 2) if options.device == "host" else (2,))
         except Exception as error:
-            failures += 1
+            found += 1
             print(seed, type(error).__name__, " ".join(str(error).split())[:500], flush=True)
-        if seed % 200 == 0:
-            jax.clear_caches()
-    print(f"{options.count - failures} passed, {failures} failed")
-    raise SystemExit(bool(failures))
+    print(f"seeds {seeds[0]} to {seeds[-1]}: {found} failed", flush=True)
+    return found
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--device", default="host")
+    parser.add_argument("--check", choices=["quick", "full"], help="only check, on the mock device")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.count)
+    batches = [seeds[start : start + 250] for start in range(0, len(seeds), 250)]
+    # A process that has had XLA compile thousands of programs crashes, so each batch has its own.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        failed = sum(pool.map(partial(failures, options=options), batches))
+    print(f"{options.count - failed} passed, {failed} failed")
+    raise SystemExit(bool(failed))

@@ -2,6 +2,7 @@
 
 import random
 import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 from random_graphs import check
-from support import assert_like_jax
+from support import assert_agrees, assert_like_jax
 
 import ttweave
 
@@ -140,6 +141,13 @@ def test_random_chains_keep_their_values(seed, device):
 
 
 @pytest.mark.mock
-@pytest.mark.parametrize("seed", range(100, 140))
-def test_ttnn_shards_random_chains_as_planned(seed):
-    assert check(ttweave.compile(*random_chain(seed, 160)), quick=True).ops
+@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_ttnn_shards_random_chains_as_planned(seed, arch):
+    assert check(ttweave.compile(*random_chain(seed, 160), arch=arch), quick=True).ops
+
+
+def test_saved_shards_still_run():
+    x = image((2, 8, 8, 32), BF16)
+    (result,) = ttweave.load(Path(__file__).parent / "saved/format2.ttnn").run(x)
+    assert_agrees(result, jax.jit(bottleneck(8, 8))(x), 0)
