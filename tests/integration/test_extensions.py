@@ -1,9 +1,11 @@
 """The extension API, mostly as it goes wrong. `examples/extension` tests an installed package."""
 
 import importlib
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,7 @@ from click.testing import CliRunner
 from support import assert_agrees, sample, ttir_ops
 
 import ttweave
-from ttweave import CompileError, cli
+from ttweave import CompileError, cli, extend
 from ttweave.extend import converts, rewrites, tt
 from ttweave.optimize import extensions
 
@@ -240,3 +242,33 @@ def test_a_faulty_rewrite_is_named(function, message):
 def test_a_rewrite_needs_a_pure_op(ops):
     with pytest.raises(CompileError, match="pure ops"):
         rewrites(*ops)
+
+
+def test_a_converter_takes_the_place_of_ours():
+    """In a process of its own, as there is no way back."""
+    script = """if True:
+        import jax, numpy as np, onnx.parser, torch, ttweave
+        from ttweave.extend import converts
+
+        x = np.float32([[1, 2], [3, 4]])
+        models = {
+            ("stablehlo", "stablehlo.tanh"): jax.numpy.tanh,
+            ("torch", "aten::tanh"): torch.nn.Tanh(),
+            ("ttir", "ttir.tanh"): ttweave.compile(jax.numpy.tanh, x).ttir,
+            ("onnx", "Tanh"): onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
+                main (float[2, 2] x) => (float[2, 2] y) { y = Tanh(x) }'''),
+        }
+        for op, model in models.items():
+            converts(*op)(lambda x: -x)
+            assert (ttweave.compile(model, x).run(x)[0] == -x).all(), op
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_what_the_manual_promises_exists():
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    table = page.partition("| Family |")[2].partition("\n\n")[0]
+    names = " ".join(re.findall(r"\| `([\w ]+)`", table)).split()
+    assert len(names) > 50
+    assert [name for name in names if not callable(getattr(tt, name, None))] == []
+    assert [name for name in extend.__all__ if not hasattr(extend, name)] == []

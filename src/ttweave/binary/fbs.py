@@ -73,7 +73,8 @@ def _from_statements(declared: dict[str, tuple[str, str, str]]) -> Declarations:
         candidates = [".".join([*scopes[:depth], name]) for depth in range(len(scopes))][::-1]
         return _SCALARS.get(name) or next((c for c in candidates if c in declared), name)
 
-    schema, required, nested = Schema(""), {}, {}
+    schema, nested = Schema(""), {}
+    required: dict[str, list[str]] = {}
     for type, (kind, head, body) in declared.items():
         if kind in ("enum", "union"):
             members, following = {}, int(kind == "union")
@@ -98,8 +99,8 @@ def _from_statements(declared: dict[str, tuple[str, str, str]]) -> Declarations:
                 raise ValueError(f"{type} has the field {text[:80]}")
             name, opened, element, length, default, marks = found.groups("")
             element = resolved(element, type)
-            given = re.search(r"\bid:(\d+)", marks)
-            slot = int(given[1]) if given else slot + 1 + (element in schema.unions)
+            numbered = re.search(r"\bid:(\d+)", marks)
+            slot = int(numbered[1]) if numbered else slot + 1 + (element in schema.unions)
             if "deprecated" not in marks.split(","):
                 held = f"[{element}{length}]" if opened else element
                 fields[name] = Field(held, slot, _default(schema, held, default))
@@ -158,7 +159,8 @@ def _from_reflection(objects: list[Any], enums: list[Any]) -> Declarations:
             return f"[{named(type['element'], type['index'])}]"
         return "" if type["base"] in ("array", "vector64") else named(type["base"], type["index"])
 
-    schema, required, nested = Schema(""), {}, {}
+    schema, nested = Schema(""), {}
+    required: dict[str, list[str]] = {}
     for enum in enums:
         if enum["is_union"]:
             schema.unions[enum["name"]] = {

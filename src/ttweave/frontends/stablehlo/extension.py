@@ -16,7 +16,7 @@ _PLUMBING = (
 
 def _custom_call_attributes(attrs: dict[str, Any]) -> dict[str, Any]:
     """What the caller said, as with `jax.ffi.ffi_call(...)(x, alpha=2.0)`."""
-    said = {}
+    said: dict[str, Any] = {}
     for name, value in attrs.items():
         if name.endswith("backend_config") and isinstance(value, dict):
             said |= value
