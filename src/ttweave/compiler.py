@@ -138,6 +138,15 @@ def _compiling() -> Iterator[None]:
             gc.enable()
 
 
+def _clear_dumps(folder: Path, model: Any) -> None:
+    """After a failure, an earlier compile's stages would pass for this one's."""
+    source = os.path.realpath(model) if isinstance(model, Path) else None
+    for stage in ("0-imported", "1-optimised", "2-kernels", "3-ttnn"):
+        if os.path.realpath(path := folder / f"{stage}.mlir") != source:
+            with reporting("clear", folder):
+                path.unlink(missing_ok=True)
+
+
 def _dump(options: Options, name: str, stage: Graph | Module) -> None:
     if folder := options.dump_ir:
         with reporting("create", folder):
@@ -162,6 +171,8 @@ def read_graph(
     model: Any, example_inputs: Sequence[Any], frontend: str | None, options: Options
 ) -> Graph:
     options.progress("reading")
+    if options.dump_ir:
+        _clear_dumps(options.dump_ir, frontends.as_model(model))
     with _compiling():
         graph = frontends.read(model, example_inputs, frontend, options)
     if options.weights:
