@@ -95,6 +95,18 @@ def test_weights_that_come_as_inputs_are_not_taken_for_the_batch(width):
     assert not traffic(executable)
 
 
+def test_positions_that_all_rows_share_are_not_taken_for_the_batch():
+    table = sample((10, 6), np.float32)
+
+    def step(positions, tokens):
+        x = jnp.take(table, tokens[None].astype(jnp.uint8)[0], 0, mode="clip")
+        return positions + 1, (x + jnp.take(table, positions, 0, mode="clip")) @ table.T
+
+    arrays = np.arange(3, dtype=np.int32), np.arange(12, dtype=np.int32).reshape(4, 3)
+    executable = assert_like_jax(step, *arrays, mesh="1x2")
+    assert [port.name for port in executable.module.arguments if port.cuts] == ["tokens"]
+
+
 @pytest.mark.parametrize("batch", [4, 6])
 def test_a_training_step_sums_its_gradients(batch):
     def step(weights, kernel, x, y):

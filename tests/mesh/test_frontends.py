@@ -137,6 +137,24 @@ def test_a_cache_stays_in_parts_and_each_chip_writes_its_own_position():
     assert not traffic(executable)
 
 
+def test_a_split_cache_is_written_in_place():
+    cache, entry, place = "tensor<4x1x32x32xbf16>", "tensor<1x1x4x32xbf16>", "tensor<1xi32>"
+    rows = "tensor<4x1x1x32xbf16>"
+    body = f"""
+    %0 = "ttir.permute"(%x) <{{permutation = array<i64: 2, 1, 0, 3>}}> : ({rows}) -> {entry}
+    "ttir.update_cache"(%cache, %0, %place) <{{batch_offset = 0 : i32}}>
+        : ({cache}, {entry}, {place}) -> ()
+    return %cache : {cache}"""
+    text = module(body, f"(%x: {rows}, %place: {place}, %cache: {cache}) -> {cache}", "")
+    executable = ttweave.compile(text, mesh="1x2")
+    model, expected = executable.load(), np.zeros((4, 1, 32, 32), ml_dtypes.bfloat16)
+    for position in (5, 9):
+        expected[:, :, [position]] = x = sample((4, 1, 1, 32), expected.dtype, position)
+        assert_agrees(model.run(x, np.array([position], np.int32))[0], expected, 0)
+    assert ttnn_ops(executable)["update_cache"] == 1
+    assert own_shapes(executable)["arg2"] == (2, 1, 32, 32)
+
+
 def test_pytorch_attention_with_a_buffer_for_each_row():
     torch = pytest.importorskip("torch")
 

@@ -3,6 +3,7 @@ with every kernel built."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from mesh import llama
 from mesh.meshes import jax_mesh, traffic
@@ -39,7 +40,7 @@ def test_resnet50_agrees_with_jax(resnet50):
 
 def test_llama_layer_agrees_with_jax(llama_layer):
     text, arrays, expected = llama_layer
-    found = difference(ttweave.compile(text).run(*arrays)[0], expected)
+    found = difference(ttweave.compile(text).run(*arrays)[0], np.asarray(expected))
     print(found)
     assert found.within(1e-2)
 

@@ -107,10 +107,8 @@ def receive(x: Value, sources: Sequence[int | None]) -> Value:
         if (line[senders] == line).all():
             break
     heard = members(x, lines)
-    if len(set(place[senders])) == 1:
-        result = heard[place[senders[0]]]
-    else:
-        result = own_choice([heard[place[sender]] for sender in senders], all_chips(graph))
+    wanted = [heard[int(place[sender])] for sender in senders]
+    result = wanted[0] if len(set(wanted)) == 1 else own_choice(wanted, all_chips(graph))
     if None in sources:
         served = by_chip(graph, np.array([source is not None for source in sources]))
         result = tt.where(served, result, tt.full_like(x, 0))

@@ -42,10 +42,10 @@ def _links(arch: str, wiring: Mesh) -> list[Any]:
 
 def cluster_description(arch: str, mesh: Mesh) -> str:
     """As YAML, which JSON is once its numeric keys lose their quotes."""
-    return re.sub(r'"(\d+)":', r"\1:", json.dumps(describe_cluster(arch, mesh)))
+    return re.sub(r'"(\d+)":', r"\1:", json.dumps(_cluster(arch, mesh)))
 
 
-def describe_cluster(arch: str, mesh: Mesh) -> dict[str, Any]:
+def _cluster(arch: str, mesh: Mesh) -> dict[str, Any]:
     chips = range(mesh[0] * mesh[1])
     if (arch, len(chips)) not in _SYSTEMS:
         counts = ", ".join(str(count) for name, count in _SYSTEMS if name == arch)

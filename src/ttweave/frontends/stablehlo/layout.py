@@ -7,6 +7,7 @@ import numpy as np
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, chip_groups
 from ttweave.canonical_ir.types import Array
+from ttweave.errors import CompileError
 from ttweave.frontends.chips import chosen_mesh
 from ttweave.frontends.stablehlo.converter import Importer, op_name
 from ttweave.frontends.stablehlo.shardings import gspmd_tiling
@@ -43,6 +44,8 @@ def find_layout(importer: Importer, main: Block, asked: Mesh | None) -> Layout:
     chips = stated if stated > 1 or not asked else math.prod(asked)
     named = [shape for shape in shapes if math.prod(shape) == chips and len(shape) == 2]
     mesh = chosen_mesh((named[0][0], named[0][1]) if named else (1, chips), asked)
+    if chips % replicas:
+        raise CompileError(f"the module has {replicas} replicas, but a mesh of {chips} chips")
     if not (asked or named):
         mesh = _best_fit(chips, [groups for step in steps for groups in _groupings(step)])
     if stated == 1 and any(step.name == "stablehlo.replica_id" for step in steps):

@@ -42,14 +42,14 @@ def run_source(
 def _cpus(count: int) -> list[Any]:
     import jax
 
-    if count > max(1, jax.config.jax_num_cpu_devices):  # type: ignore[attr-defined]
+    if count > max(1, jax.config.jax_num_cpu_devices):
         with contextlib.suppress(RuntimeError):  # too late, if JAX has run something already
             jax.config.update("jax_num_cpu_devices", count)
     if len(cpus := jax.devices("cpu")) < count:
         raise CompileError(
             f"XLA needs {count} CPU devices to run the source; set JAX_NUM_CPU_DEVICES={count}"
         )
-    return cpus[:count]
+    return list(cpus[:count])
 
 
 def _run_module(source: Source, arrays: Sequence[Any], options: Options) -> Any:

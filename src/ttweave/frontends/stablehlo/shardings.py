@@ -12,7 +12,7 @@ from jaxlib.mlir._mlir_libs import _sdy
 from ttweave.canonical_ir.mesh import MAX_CHIPS
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
-from ttweave.frontends.limits import within
+from ttweave.frontends.limits import MAX_TABLE, within
 
 Tiling = dict[int, Array]
 """For each axis that is cut, the groups of chips that share it, each in the order of the parts."""
@@ -58,7 +58,7 @@ class NamedMesh(NamedTuple):
         mesh = _sdy.MeshAttr(attribute)
         axes = [_sdy.MeshAxisAttr(axis) for axis in mesh.axes]
         sizes = [axis.size for axis in axes]
-        within(math.prod(sizes), MAX_CHIPS, "the count of chips")
+        within(math.prod(sizes), MAX_TABLE, "the count of devices")  # it may be a mere hint
         chips = np.array(mesh.device_ids or range(math.prod(sizes)))
         return cls([axis.name for axis in axes], chips.reshape(sizes))
 

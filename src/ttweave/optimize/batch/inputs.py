@@ -1,11 +1,18 @@
 """Finds the arguments whose first axis is the batch. Any choice gives right results; a poor one
 only leaves the chips repeating each other's work."""
 
+from collections import Counter
+
 from ttweave.canonical_ir import Graph, Role, Value, ops
+from ttweave.canonical_ir.types import Shape
 from ttweave.errors import CompileError
 
 _OUTPUT, _LAYER = 1, 2
 _LAYERS = (ops.MATMUL, ops.LINEAR, ops.CONV2D, ops.EMBEDDING, ops.LAYER_NORM, ops.RMS_NORM)
+
+
+def _is_lifted(x: Value) -> bool:
+    return x.op is ops.RESHAPE and x.operands[0].rank < x.rank
 
 
 def _is_weight(node: Value, position: int) -> bool:
@@ -14,9 +21,13 @@ def _is_weight(node: Value, position: int) -> bool:
     if node.op in _LAYERS:
         paired = node.op is ops.MATMUL and operand.rank > 2
         return position > 0 and not paired and not node.operands[0].static
-    spread = node.op.elementwise or node.op is ops.BROADCAST
-    lifted = operand.op is ops.RESHAPE and operand.operands[0].rank < operand.rank
-    return spread and lifted and operand.shape[0] == 1
+    if not (node.op.elementwise or node.op is ops.BROADCAST) or operand.shape[:1] != (1,):
+        return False
+    if node.shape[0] > 1:
+        return True
+    # With a batch of one, only the axes that were added to it give a bias away.
+    activations = (x for x in node.operands if not (x.static or _is_lifted(x)))
+    return _is_lifted(operand) and (node.op is ops.BROADCAST or any(activations))
 
 
 def _reach(graph: Graph) -> dict[Value, int]:
@@ -38,13 +49,15 @@ def batched_arguments(graph: Graph) -> list[Value]:
         raise CompileError(
             "the model has no input with a batch to split; compile it without a mesh"
         )
-    returned = [output.shape[:1] for output in graph.outputs[:1]]
+    returned: Counter[Shape] = Counter()  # elements of the results, by the size of their first axis
+    for root in graph.roots:
+        returned[root.shape[:1]] += root.size
 
     def is_state(argument: Value) -> bool:
         return argument.attrs["argument"].role is Role.STATE
 
     def merit(a: Value) -> tuple[int, ...]:
-        return reach.get(a, 0), not is_state(a), a.shape[:1] in returned, a.shape[0] > 1
+        return reach.get(a, 0), not is_state(a), returned[a.shape[:1]], a.shape[0] > 1
 
     first = max(arrays, key=merit)
     alike = [a for a in arrays if a is not first and a.shape[0] == first.shape[0]]
