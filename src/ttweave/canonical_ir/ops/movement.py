@@ -85,6 +85,7 @@ def _checked(index: Array, size: int) -> Array:
 def _embedding_type(index: TensorType, table: TensorType) -> TensorType:
     fits = index.dtype.is_integer and table.rank == 2
     require(fits, "embedding needs integer indices and a matrix", index, table)
+    require(table.shape[0] or not index.size, "an empty table has no row to take", table)
     return tensor_type((*index.shape, table.shape[1]), table.dtype)
 
 
@@ -92,6 +93,7 @@ def _gather_type(x: TensorType, index: TensorType, dim: int) -> TensorType:
     require_axes(x, dim)
     fits = index.dtype.is_integer and replaced(index.shape, dim, 0) == replaced(x.shape, dim, 0)
     require(fits, f"indices must be integers, and match the input off axis {dim}", x, index)
+    require(x.shape[dim] or not index.size, f"axis {dim} is empty, so no index is in range", x)
     return tensor_type(index.shape, x.dtype)
 
 
