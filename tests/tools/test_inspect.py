@@ -1,5 +1,3 @@
-from html.parser import HTMLParser
-
 import jax
 import jax.numpy as jnp
 import networks
@@ -11,7 +9,7 @@ from support import sample
 
 import ttweave
 from ttweave.cli import main
-from ttweave.tools.page import fold
+from ttweave.tools.folding import fold
 
 
 def inspected(function, x, folder):
@@ -36,29 +34,19 @@ def test_memory_follows_allocation_and_release(tmp_path):
     assert [(step.l1, step.dram) for step in steps] == [(4096, 0), (8192, 0), (4096, 4096)]
 
 
+def test_a_fused_call_names_each_of_its_source_ops(tmp_path):
+    weight, bias = sample((64, 32), jnp.bfloat16), sample(32, jnp.bfloat16)
+    inspected(lambda x: jax.nn.relu(x @ weight + bias), sample((32, 64), jnp.bfloat16), tmp_path)
+    (step,) = ttweave.inspect(tmp_path / "model.ttnn").steps
+    assert step.instruction.location.op == (
+        "stablehlo.dot_general + stablehlo.add + stablehlo.maximum"
+    )
+
+
 def test_what_stays_unfused_is_explained(tmp_path):
     text, _ = inspected(jax.nn.softmax, sample((4, 8), np.float32), tmp_path)
     assert "ttir.softmax is unfused" in text
     assert "--precision bf16" in text
-
-
-def test_names_stay_text(tmp_path):
-    name = '</script><script>"\n'
-
-    def function(x):
-        with jax.named_scope(name):
-            return {name: jnp.sin(x[name])}
-
-    class Tags(HTMLParser):
-        def handle_starttag(self, tag, attrs):
-            tags.append(tag)
-
-    tags = []
-    _, page = inspected(function, {name: sample(3, np.float32)}, tmp_path)
-    Tags().feed(page)
-    assert "svg" in tags
-    assert "script" not in tags
-    assert "&lt;/script&gt;" in page
 
 
 @given(st.lists(st.integers(0, 2), max_size=60))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import networks
@@ -11,8 +13,10 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops
 from ttweave.cli import main
 from ttweave.frontends.stablehlo.converter import CONVERTERS
-from ttweave.lowering.selection import SELECTORS
-from ttweave.tools.comparison import difference
+from ttweave.lowering.selection import SELECTORS, neural
+from ttweave.lowering.selection.table import fused_activation
+from ttweave.optimize import algebra
+from ttweave.tools.comparison import compare_outputs, difference
 
 X = sample((2, 8, 128), np.float32)
 
@@ -52,6 +56,63 @@ def test_a_planted_fault_is_named_and_written_out(tmp_path, monkeypatch):
     assert CliRunner().invoke(main, arguments).exit_code == 1
     monkeypatch.undo()
     assert "agrees with" in CliRunner().invoke(main, arguments).stdout
+
+
+def test_a_fault_in_a_fused_lowering_is_found_with_errors_carried(tmp_path, monkeypatch):
+    """Alone, neither the product nor its activation is wrong."""
+    kernel = sample((3, 3, 32, 32), np.float32) / 100
+    conv = partial(
+        jax.lax.conv_general_dilated,
+        window_strides=(1, 1),
+        padding="SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+
+    def model(x):
+        for layer in range(12):
+            with jax.named_scope(f"layer{layer}"):
+                hidden = conv(x, kernel) if layer == 4 else jnp.sin(x)
+                x = x + jax.nn.relu(hidden)
+        return x
+
+    monkeypatch.setattr(neural, "fused_activation", lambda _: fused_activation("silu"))
+    report = ttweave.verify(model, sample((1, 8, 8, 32), np.float32), reproducer=tmp_path)
+    assert report.alone is None
+    assert (report.carried.op, report.stage) == ("ttir.relu", "lowering, or on the device")
+    reproducer = (tmp_path / "op.ttir").read_text()
+    assert reproducer.count("ttir.conv2d") == 1
+    assert "ttir.sin" not in reproducer
+    inputs = dict(np.load(tmp_path / "inputs.npz"))
+    assert not ttweave.verify(tmp_path / "op.ttir", inputs=inputs).agrees
+
+
+def test_a_fault_of_the_optimiser_is_named(monkeypatch):
+    monkeypatch.setitem(algebra._POWERS, 3, lambda x: x * x)
+    report = ttweave.verify(lambda x: jnp.cos(jnp.sin(x) ** 3.0), X)
+    assert (report.stage, report.alone.op) == ("the optimiser", "ttir.pow")
+
+
+def test_the_op_that_loses_a_lower_precision_is_named(tmp_path):
+    """The cosine of a large angle needs more digits than bfloat16 has."""
+    weight = 30 * sample((128, 32), np.float32)
+
+    def model(x):
+        return jnp.exp(jnp.cos(x @ weight))
+
+    assert ttweave.verify(model, X, tolerance=0.01).agrees
+    report = ttweave.verify(model, X, precision="bf16", reproducer=tmp_path)
+    assert (report.stage, report.carried.op) == ("the lower precision", "ttir.cos")
+    assert "ttir.exp" not in (tmp_path / "op.ttir").read_text()
+
+
+def test_one_wrong_row_of_a_large_batch_is_found():
+    expected = sample((1000, 16), np.float32)
+    actual = expected.copy()
+    actual[777] *= 1.002
+    (output,) = compare_outputs(["y"], [actual], [expected])
+    assert output.whole.within(1e-4)
+    assert not output.within(1e-4)
+    assert 777 in output.worst_rows()
 
 
 def test_a_fault_of_the_frontend_is_told_apart(monkeypatch):

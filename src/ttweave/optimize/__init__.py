@@ -17,6 +17,7 @@ from ttweave.optimize import (
 )
 from ttweave.optimize.constants import drop_unused_weights, inline_small_weights
 from ttweave.optimize.driver import rewrite
+from ttweave.optimize.ordering import order_operands
 from ttweave.optimize.precision import in_bfloat16
 from ttweave.options import Options
 
@@ -35,6 +36,7 @@ def optimize(graph: Graph, options: Options) -> Graph:
         inline_small_weights(graph)
         rewrite(graph, _RECOGNISE)
         rewrite(graph, _ARRANGE)
+        order_operands(graph)
         drop_unused_weights(graph)
     if options.precision != "source":
         graph = in_bfloat16(graph)

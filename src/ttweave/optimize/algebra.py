@@ -32,11 +32,10 @@ def broadcast_last(node: Value) -> Value | None:
 
 @IDENTITIES.on(*[op for op in ELEMENTWISE if op.commutative])
 def lighter_operand_right(node: Value) -> Value | None:
-    """A constant goes right of a weight, a weight right of an activation, small right of large,
-    and an argument right of what is computed."""
+    """A constant goes right of a weight, a weight right of an activation, small right of large."""
     a, b = node.operands
-    left = (not a.static, a.op is not ops.CONSTANT, a.type.size, a.op is not ops.ARGUMENT)
-    right = (not b.static, b.op is not ops.CONSTANT, b.type.size, b.op is not ops.ARGUMENT)
+    left = (not a.static, a.op is not ops.CONSTANT, a.type.size)
+    right = (not b.static, b.op is not ops.CONSTANT, b.type.size)
     return node.op(b, a) if left < right else None
 
 

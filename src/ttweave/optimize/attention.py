@@ -11,7 +11,7 @@ from ttweave.canonical_ir import Value, known, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import DType, Shape
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, narrowed, private, scaled
+from ttweave.optimize.matching import alone, narrowed, private, rebuilt, scaled
 
 RULES = Rules()
 
@@ -151,6 +151,9 @@ def attention(node: Value) -> Value | None:
     product, steps = found
     q, k = (_narrowed_behind_views(operand, node.dtype) for operand in product.operands)
     tokens, keys = product.shape[-2:]
+    if q and k and k.rank == 2 and not (k.static or v.static):  # one head of keys for all queries
+        tokens = product.size // keys
+        q = tt.reshape(q, (tokens, -1))
     count = product.size // (tokens * keys)
     if not (q and k) or node.size != count * tokens * v.shape[-1] or weights.shape[-1] != keys:
         return None
@@ -191,6 +194,19 @@ def rows_rearranged_last(node: Value) -> Value | None:
     return tt.permute(tt.softmax(x.operands[0]), order) if order[-1] == last else None
 
 
+@RULES.on(ops.WHERE, ops.ADD)
+def mask_rearranged_instead(node: Value) -> Value | None:
+    """Where the rows of the scores are reordered to meet a mask, the mask is reordered instead."""
+    for moved in node.operands:
+        if moved.op is ops.PERMUTE and moved.type is node.type and alone(moved):
+            order = moved.attrs["permutation"]
+            feeds_softmax = any(user.op is ops.SOFTMAX for user in node.users)
+            if feeds_softmax and order[-1] == node.rank - 1 and _steps(moved.operands[0]):
+                operands = (tt.permute(x, tt.inverse(order)) for x in node.operands)
+                return tt.permute(rebuilt(node, *operands), order)
+    return None
+
+
 def _softmax_behind(x: Value) -> tuple[Value | None, Value | None]:
     """(softmax, permute), if x is an unshared softmax behind reshapes, casts and perhaps that."""
     permute = None
@@ -205,13 +221,15 @@ def weights_on_the_left(node: Value) -> Value | None:
     """An einsum may hand a product the softmax transposed: v' @ p' = (p @ v)'"""
     a, b = node.operands
     softmax, permute = _softmax_behind(b)
-    if not softmax or a.rank != b.rank:
+    if not softmax or (a.rank != b.rank and math.prod(a.shape[:-2]) > 1):
         return None
     if permute:
         transposed = permute.attrs["permutation"][-1] != permute.rank - 1
     else:  # for a single query that is a reshape
         transposed = b.shape[-2:] == (softmax.shape[-1], 1) and min(a.shape[-2:]) > 1
-    return tt.transpose(tt.matmul(tt.transpose(b), tt.transpose(a))) if transposed else None
+    if not transposed:
+        return None
+    return tt.reshape(tt.transpose(tt.matmul(tt.transpose(b), tt.transpose(a))), node.shape)
 
 
 @RULES.on(ops.MATMUL)
@@ -219,12 +237,13 @@ def rows_as_computed(node: Value) -> Value | None:
     """Reordering the rows of the softmax reorders those of the product."""
     a, b = node.operands
     permute = _softmax_behind(a)[1]
-    if not permute or a.op is not ops.RESHAPE or a.operands[0] is not permute or a.rank != b.rank:
+    if not permute or permute is not (a.operands[0] if a.op is ops.RESHAPE else a):
         return None
     (rows,), order = permute.operands, permute.attrs["permutation"]
     wide = [axis for axis in order if rows.shape[axis] > 1]
     fixed = takewhile(lambda pair: pair[0] == pair[1], zip(wide, sorted(wide), strict=True))
-    in_batch = math.prod(rows.shape[axis] for axis, _ in fixed) % math.prod(a.shape[:-2]) == 0
+    matrices = math.prod(a.shape[:-2]) if b.rank > 2 else 1
+    in_batch = math.prod(rows.shape[axis] for axis, _ in fixed) % matrices == 0
     whole_rows = order[-1] == rows.rank - 1 and rows.shape[-1] == a.shape[-1]
     if not (in_batch and whole_rows) or a.shape[:-2] != node.shape[:-2]:
         return None

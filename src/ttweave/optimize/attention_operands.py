@@ -13,6 +13,8 @@ from ttweave.optimize.transposes import permute_last
 
 RULES = Rules()
 
+_ROWS_AT_ONCE = 128
+
 
 def _unscaled(x: Value) -> tuple[float, Value]:
     """(c, y) such that x = c * y and c > 0, looking through reshapes and permutes."""
@@ -103,20 +105,22 @@ def constant_mask(node: Value) -> Value | None:
     if mask.op is ops.BROADCAST:
         return node.op(*tensors, mask.operands[0], **node.attrs)
     memo, tokens, keys = node.graph.memo, node.shape[2], tensors[1].shape[2]
-    if (key := ("causal", mask, tokens, keys)) not in memo:
+    content = mask.attrs["value"] if mask.op is ops.CONSTANT else mask  # a layer may rebuild it
+    if (key := ("causal", content, tokens, keys)) not in memo:
         memo[key] = _causality(known_mask(mask), tokens, keys)
     return None if memo[key] is None else node.op(*tensors, **node.attrs | {"is_causal": memo[key]})
 
 
 def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
-    """Row by row, since a mask for long sequences is large."""
+    """A few rows at a time, since a mask for long sequences is large."""
     if mask is None:
         return None
     if not mask.any():
         return False
     rows = np.broadcast_to(mask, (*mask.shape[:2], tokens, keys))
-    for i in range(tokens):
-        row = rows[:, :, i].astype(np.float32)
-        if row[..., : i + 1].any() or not (row[..., i + 1 :] <= HIDES).all():
+    for start in range(0, tokens, _ROWS_AT_ONCE):
+        block = rows[:, :, start : start + _ROWS_AT_ONCE].astype(np.float32)
+        seen = np.tri(block.shape[2], keys, start, np.bool_)
+        if not np.where(seen, block == 0, block <= HIDES).all():
             return None
     return True

@@ -1,6 +1,7 @@
 """The one worklist driver. It owns traversal, replacement, folding, merging and dead code."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.op import Op
@@ -75,8 +76,13 @@ def rewrite(graph: Graph, rules: Rules) -> None:
 
 def joined(locations: Iterable[Location], place: str) -> Location:
     """The location of one op that does the work of several: their names with " + " between."""
-    names = dict.fromkeys(name for each in locations for name in each.op.split(" + ") if name)
-    return Location(" + ".join([*names][:_MOST_NAMED]), place)
+    return Location(_joined_names(tuple([each.op for each in locations])), place)
+
+
+@lru_cache(1024)
+def _joined_names(ops: tuple[str, ...]) -> str:
+    names = dict.fromkeys(name for op in ops for name in op.split(" + ") if name)
+    return " + ".join([*names][:_MOST_NAMED])
 
 
 def substitute(old: Value, new: Value) -> None:

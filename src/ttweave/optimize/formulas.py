@@ -5,6 +5,7 @@ a comparison or a rounding could turn that into a whole step.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,11 @@ def _probes(constants: list[float]) -> Array:
     """A fine grid, what is not finite, and both sides of each number that could start a piece."""
     edges = np.abs(np.array(constants, np.float32))
     edges = np.concatenate([edges, np.sqrt(edges)])
-    sizes = [np.linspace(0, 11, 705), np.geomspace(1e-30, 1e30, 61), [math.inf, math.nan]]
+    sizes: list[Any] = [
+        np.linspace(0, 11, 705),
+        np.geomspace(1e-30, 1e30, 61),
+        [math.inf, math.nan],
+    ]
     sizes += [edges, *(np.nextafter(edges, np.float32(to)) for to in (0, math.inf))]
     positive = np.concatenate(sizes).astype(np.float32)
     return np.concatenate([positive, -positive])
@@ -217,16 +222,27 @@ def finiteness(node: Value) -> Value | None:
     return None
 
 
-_DUALS = {ops.LOGICAL_AND: ops.LOGICAL_OR, ops.ANY: ops.ALL, ops.MAX: ops.MIN}
+_DUALS = {ops.LOGICAL_AND: ops.LOGICAL_OR, ops.BITWISE_AND: ops.BITWISE_OR}
+_DUALS |= {ops.ANY: ops.ALL, ops.MAX: ops.MIN}
 _DUALS |= {dual: op for op, dual in _DUALS.items()}
 
 
-@RULES.on(ops.LOGICAL_NOT, ops.NEG)
+@RULES.on(ops.LOGICAL_NOT, ops.BITWISE_NOT, ops.NEG)
 def duality(node: Value) -> Value | None:
     """not (not a and not b) = a or b; not any(not a) = all(a); -max(-x) = min(x) for floats"""
     (inner,) = node.operands
-    if inner.op not in _DUALS or node.dtype.is_integer or not alone(inner):
+    if inner.op not in _DUALS or (node.op is ops.NEG and node.dtype.is_integer) or not alone(inner):
         return None
     if any(operand.op is not node.op for operand in inner.operands):
         return None
     return _DUALS[inner.op](*(operand.operands[0] for operand in inner.operands), **inner.attrs)
+
+
+@RULES.on(ops.SUBTRACT)
+def exclusive_or(node: Value) -> Value | None:
+    """(a | b) - (a & b) = a ^ b"""
+    either, both = node.operands
+    fits = either.op is ops.BITWISE_OR and both.op is ops.BITWISE_AND
+    return (
+        ops.BITWISE_XOR(*both.operands) if fits and {*either.operands} == {*both.operands} else None
+    )

@@ -145,8 +145,12 @@ def repeat_without_unit_axes(node: Value) -> Value | None:
 @RULES.on(*ELEMENTWISE)
 def reshape_last(node: Value) -> Value | None:
     """f(reshape(x), w) = reshape(f(x, w')), so that producers meet their consumers."""
-    view = next((o for o in node.operands if o.op is ops.RESHAPE and not o.static), None)
-    if view is None or view.shape != node.shape or not alone(view):
+    for view in node.operands:
+        if view.op is ops.RESHAPE and not view.static:
+            break
+    else:
+        return None
+    if view.shape != node.shape or not alone(view):
         return None
     shape, operands = view.operands[0].shape, []
     for operand in node.operands:

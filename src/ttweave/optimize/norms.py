@@ -26,7 +26,7 @@ def _squared(value: Value) -> Value | None:
 
 def _viewed_peak(peak: Value, x: Value, axis: int) -> Value | None:
     """Under `vmap`, the maximum is taken of what x is a permute of, and permuted by itself. If that
-    comes to max(x) over the axis, what both are views of."""
+    comes to max(x) over the axis, the maximum's own operand."""
     (maximum, peak_axes), (source, axes) = viewed_axes(peak), viewed_axes(x)
     if maximum.op is not ops.MAX:
         return None
@@ -34,7 +34,7 @@ def _viewed_peak(peak: Value, x: Value, axis: int) -> Value | None:
     over = [reduced_axes[a] for a in maximum.attrs["dim_arg"]]
     kept = [-1 if a < 0 else reduced_axes[a] for a in peak_axes]
     fits = reduced is source and over == [axes[axis]] and kept == [*replaced((*axes,), axis, -1)]
-    return source if fits else None
+    return maximum.operands[0] if fits else None
 
 
 @RULES.on(ops.DIV, ops.MULTIPLY)

@@ -23,6 +23,17 @@ def shared_right_operand(node: Value) -> Value | None:
     return tt.reshape(tt.matmul(rows, tt.reshape(b, b.shape[:own] + b.shape[-2:])), node.shape)
 
 
+@RULES.on(ops.RESHAPE)
+def unit_batch_axes(node: Value) -> Value | None:
+    """JAX drops the batch axes of size 1 before a product, and puts them back after."""
+    (product,) = node.operands
+    if product.op is not ops.MATMUL or node.shape[-2:] != product.shape[-2:] or not alone(product):
+        return None
+    sources = [x.operands[0] if x.op is ops.RESHAPE else x for x in product.operands]
+    wanted = [node.shape[:-2] + x.shape[-2:] for x in product.operands]
+    return ops.MATMUL(*sources) if [x.shape for x in sources] == wanted else None
+
+
 @RULES.on(ops.PERMUTE)
 def shared_left_operand(node: Value) -> Value | None:
     """A matrix times a batch of them, which JAX lays side by side and takes apart again."""

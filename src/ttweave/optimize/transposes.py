@@ -48,6 +48,11 @@ def _undone(operands: Sequence[Value], order: Shape) -> list[Value] | None:
 @RULES.on(*ELEMENTWISE)
 def past_elementwise(node: Value) -> Value | None:
     """f(permute(a), permute(b)) = permute(f(a, b))"""
+    for operand in node.operands:
+        if operand.op is ops.PERMUTE:
+            break
+    else:
+        return None
     order = _order_to_pass([o for o in node.operands if o.type.shape == node.type.shape])
     if order and (operands := _undone(node.operands, order)):
         return tt.permute(rebuilt(node, *operands), order)

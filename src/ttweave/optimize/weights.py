@@ -1,15 +1,34 @@
 """Folds biases, scales and batch norms into the op before them. The work on the weights runs once,
 at load; results differ from the unfused ones by rounding alone."""
 
-from ttweave.canonical_ir import Value, ops, splat
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.optimize.constants import holds_only
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import ELEMENTWISE, alone, both_orders, rebuilt
+from ttweave.optimize.matching import alone, both_orders, rebuilt
 
 RULES = Rules()
 
 _NORMS = (ops.LAYER_NORM, ops.RMS_NORM)
+
+
+def _is_channel_work(value: Value) -> bool:
+    """Whether it is arithmetic on weights with one number a channel, among axes of size 1."""
+    value = value.operands[0] if value.op is ops.RESHAPE else value
+    return value.static and value.op.elementwise and value.rank > 1 and value.size in value.shape
+
+
+def _flat(value: Value, depth: int = 6) -> Value:
+    """As a vector, which such arithmetic is then done on too."""
+    while value.op in (ops.RESHAPE, ops.PERMUTE) and value.size in value.operands[0].shape:
+        (value,) = value.operands
+    if depth and _is_channel_work(value):
+        return rebuilt(value, *(_flat(operand, depth - 1) for operand in value.operands))
+    return tt.reshape(value, [value.size])
+
+
+def _as_bias(row: Value, x: Value) -> Value:
+    return tt.reshape(row, (1, 1, 1, row.size)) if x.op is ops.CONV2D else row
 
 
 def _with_row(node: Value) -> tuple[Value, Value] | None:
@@ -20,7 +39,7 @@ def _with_row(node: Value) -> tuple[Value, Value] | None:
             if x.op is ops.MATMUL and x.operands[1].rank > 2:
                 return None
             if other.size == other.shape[-1]:
-                return x, tt.broadcast_to(tt.reshape(other, [other.size]), x.shape[-1:])
+                return x, tt.broadcast_to(_flat(other), x.shape[-1:])
     return None
 
 
@@ -32,16 +51,6 @@ def neutral_weight(node: Value) -> Value | None:
     return x if plain and holds_only(weight, node.op is ops.MULTIPLY) else None
 
 
-@RULES.on(*ELEMENTWISE)
-def vectors_stay_flat(node: Value) -> Value | None:
-    """Work on weights with one number a channel is done on vectors, and reshaped last."""
-    if not node.static or node.rank < 2 or node.size != max(node.shape):
-        return None
-    if not all(o.op is ops.RESHAPE or splat(o) is not None for o in node.operands):
-        return None
-    return tt.reshape(rebuilt(node, *(tt.reshape(o, [o.size]) for o in node.operands)), node.shape)
-
-
 @RULES.on(ops.ADD)
 def bias(node: Value) -> Value | None:
     """x @ w + b = linear(x, w, b), and likewise for a convolution and a norm with a weight"""
@@ -50,14 +59,13 @@ def bias(node: Value) -> Value | None:
     x, row = found
     if x.op is ops.MATMUL:
         return ops.LINEAR(*x.operands, row) if x.size > row.size or row.static else None
-    if x.op is ops.CONV2D:
-        row = tt.reshape(row, (1, 1, 1, row.size))
     source, *weights = x.operands
     if not weights or not (row.static or x.size > row.size):
         return None
     if weights[1:] and not (row.static and weights[1].static):
         return None
-    return rebuilt(x, source, weights[0], weights[1] + row if weights[1:] else row)
+    row = _flat(weights[1]) + row if weights[1:] else row
+    return rebuilt(x, source, weights[0], _as_bias(row, x))
 
 
 @RULES.on(ops.MULTIPLY)
@@ -77,7 +85,16 @@ def scale(node: Value) -> Value | None:
         weight = tt.reshape(filters * tt.unsqueeze(row, 1), weight.shape)
     else:
         weight = weight * row
-    return rebuilt(x, source, weight, *(shift * row for shift in weights[1:]))
+    return rebuilt(x, source, weight, *(_as_bias(_flat(b) * row, x) for b in weights[1:]))
+
+
+@RULES.on(ops.ADD, ops.MULTIPLY)
+def vectors_stay_flat(node: Value) -> Value | None:
+    """A scale or a shift that folds into nothing is still computed on vectors."""
+    x, row = node.operands
+    if node.static or not _is_channel_work(row):
+        return None
+    return node.op(x, tt.reshape(_flat(row), row.shape))
 
 
 @RULES.on(ops.MATMUL)

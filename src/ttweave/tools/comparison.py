@@ -9,7 +9,7 @@ from ttweave.canonical_ir import Graph
 from ttweave.canonical_ir.types import BF16, F16, Array, dtype_of
 from ttweave.errors import CompileError
 
-_MAX_ROWS = 64
+_FEW_ROWS, _MAX_ROWS = 64, 4096
 
 
 class Difference(NamedTuple):
@@ -30,7 +30,7 @@ class Difference(NamedTuple):
         return text + (f", {self.unequal} unequal" if self.unequal else "")
 
 
-def difference(actual: Array, expected: Array) -> Difference:
+def difference(actual: Array, expected: Array, least_norm: float = 0) -> Difference:
     exact = not dtype_of(expected.dtype).is_float
     a, b = (x.astype(np.float64).ravel() for x in (actual, expected))
     finite = np.isfinite(a) & np.isfinite(b)
@@ -40,10 +40,14 @@ def difference(actual: Array, expected: Array) -> Difference:
     if not (error := a - b).any():
         return Difference(0, 0, 1, unequal)
     with np.errstate(all="ignore"):
-        relative = np.linalg.norm(error) / np.linalg.norm(b)
+        relative = np.linalg.norm(error) / np.maximum(np.linalg.norm(b), least_norm)
         a, b = a - a.mean(), b - b.mean()
         correlation = a @ b / (np.linalg.norm(a) * np.linalg.norm(b))
     return Difference(float(np.abs(error).max()), float(relative), float(correlation), unequal)
+
+
+def _severity(found: Difference) -> tuple[int, float]:
+    return found.unequal, found.relative
 
 
 class Output(NamedTuple):
@@ -55,10 +59,27 @@ class Output(NamedTuple):
 
     @property
     def worst(self) -> Difference:
-        return max((self.whole, *self.rows), key=lambda part: (part.unequal, part.relative))
+        return max((self.whole, *self.rows), key=_severity)
+
+    def worst_rows(self) -> list[int]:
+        """In order, the indices of all rows, or of the worst few among many."""
+        ranked = sorted(range(len(self.rows)), key=lambda index: _severity(self.rows[index]))
+        return sorted(ranked if len(ranked) <= _FEW_ROWS else ranked[-8:])
 
     def within(self, tolerance: float) -> bool:
         return all(part.within(tolerance) for part in (self.whole, *self.rows))
+
+
+def _rows(actual: Array, expected: Array) -> list[Difference]:
+    """Among many rows some are near zero by chance, so none counts as less than a hundredth of the
+    typical one."""
+    if actual.ndim < 2 or not 1 < len(actual) <= _MAX_ROWS:
+        return []
+    least = 0.0
+    if len(actual) > _FEW_ROWS:
+        finite = np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0)
+        least = float(np.median(np.linalg.norm(finite.reshape(len(finite), -1), axis=1))) / 100
+    return [difference(*pair, least) for pair in zip(actual, expected, strict=True)]
 
 
 def compare_outputs(
@@ -68,9 +89,7 @@ def compare_outputs(
         raise CompileError("the source's results have other shapes than the compiled model's")
     outputs = []
     for name, actual, wanted in zip(names, results, expected, strict=True):
-        batched = actual.ndim > 1 and 1 < len(actual) <= _MAX_ROWS
-        rows = list(map(difference, actual, wanted)) if batched else []
-        outputs.append(Output(name, difference(actual, wanted), rows))
+        outputs.append(Output(name, difference(actual, wanted), _rows(actual, wanted)))
     return outputs
 
 

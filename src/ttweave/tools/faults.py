@@ -23,6 +23,7 @@ class Fault(NamedTuple):
     op: str
     location: Location
     difference: Difference
+    node: Value
 
     def __str__(self) -> str:
         return f"{self.op}, from {self.location}: {self.difference}"
@@ -30,7 +31,8 @@ class Fault(NamedTuple):
 
 @dataclass
 class Search:
-    """`given` has an array for each argument that has no data of its own."""
+    """Compiles parts of `graph` with `options`. `given` has an array for each argument that has no
+    data of its own."""
 
     graph: Graph
     given: dict[Value, Array]
@@ -42,9 +44,7 @@ class Search:
         nodes = post_order(root.operands[0] for root in self.graph.outputs)
         self.truth = dict(zip(nodes, compute(nodes, self.given), strict=True))
         self.nodes = [node for node in nodes if node.operands and not isinstance(node.type, tuple)]
-        self.options = replace(
-            self.options, precision="source", dump_ir=None, progress=lambda _: None
-        )
+        self.options = replace(self.options, dump_ir=None, progress=lambda _: None)
 
     def extract(
         self, results: Sequence[Value], leaves: Sequence[Value]
@@ -69,7 +69,7 @@ class Search:
         computed = compile_graph(part, self.options).load(self.device).run(*arrays)
         for node, array in zip(results, computed, strict=True):
             if not (found := difference(array, self.truth[node])).within(self.tolerance):
-                return Fault(str(node.op), node.location, found)
+                return Fault(str(node.op), node.location, found, node)
         return None
 
     @staticmethod
@@ -79,17 +79,28 @@ class Search:
             o for o in dict.fromkeys(source.operands) if tt.unbroadcast(o).op is not ops.CONSTANT
         ]
 
-    def alone(self, folder: Path | None) -> Fault | None:
-        """The first op that is wrong on true inputs. It is written to `folder`, with those."""
-        for node in self.nodes:
-            if fault := self.worst([node], self.operands(node)):
-                if folder:
-                    self.write(node, folder)
-                return fault
-        return None
+    def alone(self) -> Fault | None:
+        """The first op that is wrong on true inputs."""
+        faults = (self.worst([node], self.operands(node)) for node in self.nodes)
+        return next(filter(None, faults), None)
+
+    def leaves_around(self, node: Value) -> list[Value]:
+        """The nearest true values from which the node comes out wrong. A fault in a fusion, or a
+        loss of precision, takes more than one op."""
+        inside, leaves, depth = {node}, self.operands(node), 1
+        while any(leaf.operands for leaf in leaves) and not self.worst([node], leaves):
+            for _ in range(depth):
+                inside.update(leaf for leaf in leaves if leaf.operands)
+                deeper = (
+                    o for leaf in leaves for o in (self.operands(leaf) if leaf.operands else [leaf])
+                )
+                leaves = [leaf for leaf in dict.fromkeys(deeper) if leaf not in inside]
+            depth *= 2
+        return leaves
 
     def write(self, node: Value, folder: Path) -> None:
-        part, arrays = self.extract([node], self.operands(node))
+        """A reproducer: the node, as little before it as it needs, and the inputs of that."""
+        part, arrays = self.extract([node], self.leaves_around(node))
         with reporting("create", folder):
             folder.mkdir(parents=True, exist_ok=True)
         write_bytes(folder / "op.ttir", print_graph(part).encode())

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ttweave.binary.modules import decode_module
+from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import DRAM, L1, Instruction, Module, Port, Tensor
+from ttweave.errors import printable
 from ttweave.files import read_bytes, write_bytes
 from ttweave.lowering.planning.placement import aliases
 
@@ -44,6 +46,15 @@ def _steps(module: Module) -> list[Step]:
     return steps
 
 
+def one_line(text: str) -> str:
+    """A name with a newline in it must not pass for a further line of a report."""
+    return printable(text).replace("\n", "\\n")
+
+
+def in_units(size: int) -> str:
+    return f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
+
+
 def _ports(ports: list[Port]) -> str:
     shown = [f"{p.name}: {'x'.join(map(str, (*p.shape, p.dtype)))}" for p in ports[:_LISTED]]
     return ", ".join(shown + [f"and {len(ports) - _LISTED} more"] * (len(ports) > _LISTED))
@@ -77,6 +88,9 @@ class Inspection:
         dram = max((step.dram for step in self.steps), default=0)
         facts = {
             "target": f"{chip['arch']}, {chip['grid_size']['x']}x{chip['grid_size']['y']} cores",
+            "mesh": f"{mesh_name(module.mesh)} chips; calls and memory are each chip's"
+            * (module.mesh != ONE_CHIP),
+            "held in parts": _ports([p for p in arguments if p.cuts]),
             "inputs": _ports([p for p in arguments if p.kind == "input"]),
             "parameters to pass": _ports(
                 [p for p in arguments if p.kind == "parameter" and not p.stored]
@@ -87,8 +101,8 @@ class Inspection:
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
             "calls at load": cached
             and str(sum(i.op is not ops.DEALLOCATE for i in cached.instructions)),
-            "weights and state": f"{resident / 1e6:.1f} MB in DRAM",
-            "peak activations": f"{l1 / 1e6:.1f} MB in L1, {dram / 1e6:.1f} MB in DRAM",
+            "weights and state": f"{in_units(resident)} in DRAM",
+            "peak activations": f"{in_units(l1)} in L1, {in_units(dram)} in DRAM",
         }
         return {label: text for label, text in facts.items() if text}
 
@@ -99,12 +113,13 @@ class Inspection:
         ]
 
     def __str__(self) -> str:
-        return "\n".join([*(f"{label}: {text}" for label, text in self.facts.items()), *self.notes])
+        lines = [*(f"{label}: {text}" for label, text in self.facts.items()), *self.notes]
+        return "\n".join(map(one_line, lines))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from ttweave.tools.page import write_page
 
-        write_bytes(Path(path), write_page(self).encode(errors="replace"))
+        write_bytes(Path(path), write_page(self))
 
 
 def inspect(path: str | os.PathLike[str]) -> Inspection:

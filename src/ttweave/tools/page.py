@@ -1,100 +1,122 @@
-"""`inspect --html`: one page without scripts or links. Every text from the model is escaped."""
+"""`inspect --html`: the facts, memory over time, and the graph with its repeated layers folded."""
 
 from collections.abc import Iterator, Sequence
-from html import escape
-from typing import NamedTuple
 
 from ttweave.device_ir.program import L1, Instruction, Spec
-from ttweave.tools.inspection import Inspection, Step
+from ttweave.errors import Location
+from ttweave.tools import lanes
+from ttweave.tools.folding import Section, fold
+from ttweave.tools.html import document, text
+from ttweave.tools.inspection import Inspection, in_units
 
-_ROW, _GUTTER, _LONGEST_LAYER = 22, 90, 400
-_STYLE = """
-body { font: 14px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 1100px; color: #1c2330 }
-th { text-align: left; vertical-align: top; padding-right: 2em; white-space: nowrap }
-svg { display: block; width: 100% } svg text { font: 12px ui-monospace, monospace }
-.L1 { fill: #0a7d5a } .DRAM { fill: #b4540a } .faint { fill: #667 }
-.edge { fill: none; stroke: #98a2b3 } h3 { margin: .6em 0 0; font-size: 14px }
+_STYLE = f"""
+.L1 {{ fill: #0a7d5a; color: #0a7d5a }} .DRAM {{ fill: #b4540a; color: #b4540a }}
+.chart {{ display: block; width: 100%; height: 80px; border-bottom: 1px solid #98a2b3 }}
+.chart a:hover rect {{ fill: #1c2330 }} .axis {{ display: flex; justify-content: space-between }}
+h3 {{ margin: .8em 0 .2em; font-size: 14px }}
+.call {{ display: grid; grid-template-columns: 3em {lanes.WIDTH}px 3fr 1fr 3.2fr 4.6fr;
+  column-gap: 8px; font: 12px/24px ui-monospace, monospace; border-left: 3px solid transparent }}
+.call > span {{ padding: 3px 0; line-height: 18px }} .call > :first-child {{ text-align: right }}
+.call:hover, .call:target {{ background: #f2f4f7 }} .heads {{ font-weight: 600 }}
+.flow {{ position: relative }} .flow svg {{ position: absolute; top: 0; width: 100%; height: 100% }}
+line {{ stroke: #7d8799; stroke-width: 1.3 }}
+.layer {{ background: #f5f8ff; margin: 4px 0 }} .layer .call {{ border-color: #7c9be6 }}
+.layer h3, .layer summary {{ margin: 0; padding: 3px 10px; border-left: 3px solid #7c9be6 }}
 """
 
 
-class Section(NamedTuple):
-    start: int
-    length: int
-    repeats: int
+def _colour(instruction: Instruction) -> str:
+    spec = (instruction.outputs or instruction.inputs)[0].spec
+    return "L1" if spec.memory == L1 else "DRAM"
 
 
-def fold(keys: Sequence[object]) -> list[Section]:
-    """Cuts a sequence into runs that repeat, taking the one that saves most at each point."""
-    sections, start, plain = [], 0, 0
-    while start < len(keys):
-        best = Section(start, 1, 1)
-        for length in range(2, min(_LONGEST_LAYER, (len(keys) - start) // 2) + 1):
-            if keys[start + length] == keys[start]:
-                layer, repeats = keys[start : start + length], 1
-                while keys[start + repeats * length : start + (repeats + 1) * length] == layer:
-                    repeats += 1
-                if length * (repeats - 1) > best.length * (best.repeats - 1):
-                    best = Section(start, length, repeats)
-        if best.repeats > 1:
-            sections += [Section(plain, start - plain, 1)] * (start > plain) + [best]
-            plain = start + best.length * best.repeats
-        start += best.length * best.repeats
-    return sections + [Section(plain, start - plain, 1)] * (start > plain)
+def _name(instruction: Instruction) -> str:
+    """With the activation that runs inside it."""
+    attrs = instruction.attrs
+    inside = attrs.get("conv2d_config", {}).get("activation", {}).get("op_type")
+    return " + ".join(
+        filter(None, [instruction.op.name, attrs.get("activation") or inside])
+    ).lower()
 
 
-def _type(spec: Spec) -> str:
-    return f"{'x'.join(map(str, spec.shape))} {spec.storage} {spec.memory}"
+def _held(spec: Spec) -> str:
+    details = [spec.storage, spec.memory, *["row-major"] * (not spec.tiled)]
+    return " ".join(["x".join(map(str, spec.shape)), *details, *["sharded"] * bool(spec.shards)])
 
 
-def _graph(instructions: Sequence[Instruction]) -> Iterator[str]:
-    """A row for each call, and an arc from each result to its users."""
-    rows = {tensor: row for row, i in enumerate(instructions) for tensor in i.outputs}
-    yield f'<svg viewBox="0 0 1100 {_ROW * len(instructions)}">'
-    for row, instruction in enumerate(instructions):
-        y = _ROW * row + _ROW // 2
-        for source in sorted({rows[tensor] for tensor in instruction.inputs if tensor in rows}):
-            top, bulge = _ROW * source + _ROW // 2, _GUTTER - min(110, 12 * (row - source - 1))
-            curve = f"M{_GUTTER} {top}C{bulge} {top} {bulge} {y} {_GUTTER} {y}"
-            yield f'<path class="edge" d="{curve}"/>'
-        spec = (instruction.outputs or instruction.inputs)[0].spec
-        colour, origin = "L1" if spec.memory == L1 else "DRAM", escape(str(instruction.location))
-        yield (
-            f'<g><title>{origin}</title><circle class="{colour}" cx="{_GUTTER}" cy="{y}" r="4"/>'
-            f'<text x="{_GUTTER + 12}" y="{y + 4}">{instruction.op.name}</text>'
-            f'<text class="{colour}" x="390" y="{y + 4}">{_type(spec)}</text>'
-            f'<text class="faint" x="660" y="{y + 4}">{origin}</text></g>'
+def _source(location: Location) -> str:
+    """The dialect's name is said once."""
+    dialect = location.op.partition(".")[0]
+    names = location.op.replace(f" + {dialect}.", " + ")
+    return f'{text(names)} <span class="faint">{text(location.place)}</span>'
+
+
+def _rows(calls: Sequence[Instruction]) -> list[str]:
+    made_by = {tensor: number for number, call in enumerate(calls) for tensor in call.outputs}
+    reads = [sorted({made_by[t] for t in call.inputs if t in made_by}) for call in calls]
+    pictures = lanes.draw(reads, list(map(_colour, calls)))
+    return [
+        f'<div class="call" id="call{number}"><span class="faint">{number}</span>'
+        f'<span class="flow">{picture}</span><span>{text(_name(call))}</span>'
+        f'<span class="faint">{" ".join(str(source + 1) for source in sources)}</span>'
+        f'<span class="{_colour(call)}">{"<br>".join(text(_held(t.spec)) for t in call.outputs)}'
+        f"</span><span>{_source(call.location)}</span></div>"
+        for number, (call, sources, picture) in enumerate(
+            zip(calls, reads, pictures, strict=True), 1
         )
-    yield "</svg>"
-
-
-def _chart(memory: str, sizes: Sequence[int]) -> str:
-    peak, width = max(sizes, default=0), 1100 / max(len(sizes), 1)
-    outline = "".join(f"V{100 - 80 * size / (peak or 1):.1f}h{width:.2f}" for size in sizes)
-    return (
-        f'<svg viewBox="0 0 1100 101"><path class="{memory}" d="M0 101{outline}V101z"/>'
-        f'<text y="12">{memory}: peak {peak / 1e6:.1f} MB</text></svg>'
-    )
-
-
-def _key(step: Step) -> object:
-    return step.instruction.op, [tensor.spec.shape for tensor in step.instruction.outputs]
-
-
-def write_page(report: Inspection) -> str:
-    steps, title = report.steps, escape(report.name)
-    parts = [
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
-        f"<style>{_STYLE}</style><h1>{title}</h1><table>",
-        *(f"<tr><th>{label}<td>{escape(text)}" for label, text in report.facts.items()),
-        "</table><ul>",
-        *(f"<li>{escape(note)}" for note in report.notes),
-        "</ul><h2>Activations over one call</h2>",
-        _chart("L1", [step.l1 for step in steps]),
-        _chart("DRAM", [step.dram for step in steps]),
-        "<h2>Calls</h2>",
     ]
-    for start, length, repeats in fold(list(map(_key, steps))):
-        times = f": this layer, {repeats} times" if repeats > 1 else ""
-        parts.append(f"<h3>{start + 1} to {start + length * repeats}{times}</h3>")
-        parts += _graph([step.instruction for step in steps[start : start + length]])
-    return "\n".join([*parts, "</html>\n"])
+
+
+def _section(section: Section, rows: Sequence[str]) -> list[str]:
+    start, length, repeats = section
+    second, end = start + length, start + length * repeats
+    if repeats == 1:
+        return [*rows[start:end]]
+    return [
+        f'<div class="layer"><h3>Calls {start + 1} to {end}: this layer, {repeats} times</h3>',
+        *rows[start:second],
+        f'<details><summary class="faint">calls {second + 1} to {end} repeat it</summary>',
+        *rows[second:end],
+        "</details></div>",
+    ]
+
+
+def _chart(memory: str, sizes: Sequence[int], calls: Sequence[Instruction]) -> Iterator[str]:
+    """A bar for each call, which leads to its row."""
+    if not (peak := max(sizes, default=0)):
+        yield f"<h3>{memory}: none</h3>"
+        return
+    yield f"<h3>{memory}: peak {in_units(peak)}, at call {sizes.index(peak) + 1}</h3>"
+    yield (
+        f'<svg class="chart {memory}" viewBox="0 0 {len(sizes)} 100" preserveAspectRatio="none" '
+        'shape-rendering="crispEdges">'
+    )
+    for index, (size, call) in enumerate(zip(sizes, calls, strict=True)):
+        if height := 100 * size / peak:
+            yield (
+                f'<a href="#call{index + 1}"><title>{index + 1} {text(_name(call))}: '
+                f'{in_units(size)}</title><rect x="{index}" y="{100 - height:.1f}" width="1" '
+                f'height="{height:.1f}"/></a>'
+            )
+    yield f'</svg><div class="axis faint"><span>call 1</span><span>call {len(sizes)}</span></div>'
+
+
+def write_page(report: Inspection) -> bytes:
+    calls = [step.instruction for step in report.steps]
+    heads = ("", "", "call", "reads", "result", "source ops")
+    parts = [
+        "<table>",
+        *(f"<tr><th>{label}<td>{text(fact)}" for label, fact in report.facts.items()),
+        "</table>",
+        *["<h2>Unfused or in DRAM</h2>"] * bool(report.notes),
+        f"<ul>{''.join(f'<li>{text(note)}' for note in report.notes)}</ul>",
+        "<h2>Activations over time</h2>",
+        *_chart("L1", [step.l1 for step in report.steps], calls),
+        *_chart("DRAM", [step.dram for step in report.steps], calls),
+        "<h2>Graph</h2>",
+        f'<div class="call heads">{"".join(f"<span>{head}</span>" for head in heads)}</div>',
+    ]
+    rows = _rows(calls)
+    for section in fold([(_name(call), [t.spec for t in call.outputs]) for call in calls]):
+        parts += _section(section, rows)
+    return document(report.name, _STYLE, parts)

@@ -1,28 +1,31 @@
 """`ttweave verify`: the compiled program against the source framework."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir import Graph, Value, evaluate
+from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.compiler import compile_graph, read_graph
 from ttweave.device_ir.program import Port
 from ttweave.frontends import as_model, find_frontend
+from ttweave.optimize import optimize
 from ttweave.options import Options, parse_options
 from ttweave.runtime.transfer import checked
 from ttweave.tools.comparison import Output, compare_outputs, default_tolerance
 from ttweave.tools.faults import Fault, Search
+from ttweave.tools.inspection import one_line
 
 
 @dataclass
 class Verification:
-    """On a mismatch, `stage` says where it arises. If that is in lowering or on the device, `alone`
-    is the first op that is wrong on true inputs, and `carried` the first with errors carried on."""
+    """On a mismatch, `stage` says where it arises. Unless that is the frontend, `alone` is the
+    first op that is wrong on true inputs, and `carried` the first with errors carried on."""
 
     reference: str
     tolerance: float
@@ -40,16 +43,19 @@ class Verification:
         lines = []
         for output in self.outputs:
             lines.append(f"{output.name}: {output.whole}")
-            lines += [f"  row {index}: {row}" for index, row in enumerate(output.rows)]
+            lines += [f"  row {index}: {output.rows[index]}" for index in output.worst_rows()]
         verdict = "agrees with" if self.agrees else "DIFFERS from"
         lines.append(f"{verdict} {self.reference}, at a relative tolerance of {self.tolerance:g}")
         findings = {
             "the difference arises in": self.stage,
             "first op that is wrong alone:": self.alone,
             "first op that is wrong with errors carried:": self.carried,
-            "reproducer, for `ttweave verify op.ttir --inputs inputs.npz`, in": self.reproducer,
+            "reproducer, for `ttweave verify op.ttir --inputs inputs.npz` with these options, in": (
+                self.reproducer
+            ),
         }
-        return "\n".join(lines + [f"{label} {found}" for label, found in findings.items() if found])
+        lines += [f"{label} {found}" for label, found in findings.items() if found]
+        return "\n".join(map(one_line, lines))
 
 
 def _seeded(port: Port, rng: np.random.Generator) -> Array:
@@ -109,21 +115,35 @@ def verify(
     if report.agrees:
         return report
     chosen.progress("looking for the cause")
-    later = (
-        "the optimiser" if chosen.precision == "source" else "the lower precision, or the optimiser"
-    )
-    for stage, graph in {"the frontend": imported, later: executable.graph}.items():
+
+    def explains(graph: Graph) -> bool:
         evaluated = compare_outputs(names, evaluate(graph, *arrays), expected)
-        if not all(output.within(report.tolerance) for output in evaluated):
-            report.stage = stage
-            return report
-    given = dict(zip(_unbound(executable.graph), arrays, strict=True))
-    search = Search(executable.graph, given, chosen, device, report.tolerance)
-    folder = Path(reproducer) if reproducer else None
-    report.stage = "lowering, or on the device"
-    report.alone, report.carried = search.alone(folder), search.carried()
-    report.reproducer = folder if report.alone else None
+        return not all(output.within(report.tolerance) for output in evaluated)
+
+    report.stage, sound, suspect = _stage(imported, executable.graph, chosen, explains)
+    if sound and executable.graph.mesh == ONE_CHIP:  # on a mesh, an op cannot be run alone
+        given = dict(zip(_unbound(sound), arrays, strict=True))
+        search = Search(sound, given, suspect, device, report.tolerance)
+        report.alone, report.carried = search.alone(), search.carried()
+        if reproducer and (fault := report.alone or report.carried):
+            report.reproducer = Path(reproducer)
+            search.write(fault.node, report.reproducer)
     return report
+
+
+def _stage(
+    imported: Graph, final: Graph, options: Options, is_wrong: Callable[[Graph], bool]
+) -> tuple[str, Graph | None, Options]:
+    """The first stage whose graph is wrong in NumPy, the sound graph before it, and the options
+    that take parts of that one through the stage."""
+    exact = replace(options, precision="source")
+    if is_wrong(imported):
+        return "the frontend", None, options
+    if not is_wrong(final):
+        return "lowering, or on the device", final, exact
+    if options.precision != "source" and not is_wrong(wide := optimize(imported.copy(), exact)):
+        return "the lower precision", wide, options
+    return "the optimiser", imported, exact
 
 
 def _reference(

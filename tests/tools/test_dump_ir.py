@@ -1,0 +1,31 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ttweave
+from ttweave.canonical_ir import ops
+from ttweave.lowering.selection import SELECTORS
+
+X = np.ones((4, 8), np.float32)
+
+
+def stages(folder):
+    return sorted(path.stem for path in folder.iterdir())
+
+
+def test_every_stage_is_saved_and_the_graphs_compile_again(tmp_path):
+    executable = ttweave.compile(jnp.cos, X, dump_ir=tmp_path)
+    assert stages(tmp_path) == ["0-imported", "1-optimised", "2-kernels", "3-ttnn"]
+    assert (tmp_path / "3-ttnn.mlir").read_text() == executable.ttnn
+    for stage in stages(tmp_path)[:2]:
+        (result,) = ttweave.compile(tmp_path / f"{stage}.mlir").run(X)
+        np.testing.assert_allclose(result, np.cos(X), 1e-6)
+
+
+def test_a_failure_leaves_its_own_stages_and_no_older_ones(tmp_path, monkeypatch):
+    ttweave.compile(jnp.cos, X, dump_ir=tmp_path)
+    monkeypatch.delitem(SELECTORS, ops.SIN)
+    with pytest.raises(ttweave.CompileError, match=r"ttir\.sin"):
+        ttweave.compile(jnp.sin, X, dump_ir=tmp_path)
+    assert stages(tmp_path) == ["0-imported", "1-optimised", "2-kernels"]
+    assert all("ttir.sin" in path.read_text() for path in tmp_path.iterdir())
