@@ -43,6 +43,14 @@ def test_a_fused_call_names_each_of_its_source_ops(tmp_path):
     )
 
 
+def test_a_product_that_takes_in_a_reshape_keeps_its_source_op(tmp_path):
+    weight = sample((64, 32), jnp.bfloat16)
+    x = sample((1, 32, 64), jnp.bfloat16)
+    inspected(lambda x: (x.reshape(32, 64) @ weight).reshape(1, 32, 32), x, tmp_path)
+    (step,) = ttweave.inspect(tmp_path / "model.ttnn").steps
+    assert step.instruction.location.op == "stablehlo.dot_general"
+
+
 def test_what_stays_unfused_is_explained(tmp_path):
     text, _ = inspected(jax.nn.softmax, sample((4, 8), np.float32), tmp_path)
     assert "ttir.softmax is unfused" in text

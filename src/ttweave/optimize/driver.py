@@ -69,7 +69,7 @@ def rewrite(graph: Graph, rules: Rules) -> None:
             erased: list[Value] = []
             for old, _ in pairs:
                 _erase(old, stack, erased)
-            if len(erased) > 1:
+            if len(erased) > (not node.op.moves):
                 _credit(erased, node)
             _settle(graph, stack)
 
@@ -172,8 +172,9 @@ def _erase(node: Value, stack: list[Value] | None, erased: list[Value]) -> None:
 
 
 def _credit(erased: list[Value], root: Value) -> None:
-    """What a rule built in place of several ops names them all, at the place of the last."""
-    location = joined([node.location for node in reversed(erased)], root.location.place)
+    """What a rule built in place of ops that compute names them all, at the place of the last."""
+    last = erased[0] if root.op.moves else root
+    location = joined([node.location for node in reversed(erased)], last.location.place)
     for new in root.graph.fresh:
         if not (new.static or new.op.moves):
             new.location = location

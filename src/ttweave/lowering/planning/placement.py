@@ -24,7 +24,7 @@ def aliases(instruction: Instruction) -> bool:
     """Whether TT-NN may return the input's own buffer, wherever the result was asked for."""
     before, after = instruction.inputs[0].spec, instruction.outputs[0].spec
     if instruction.op is ops.RESHAPE:
-        return before.shape[-1] == after.shape[-1] and before.bytes == after.bytes
+        return before.shape[-1:] == after.shape[-1:] and before.bytes == after.bytes
     return instruction.op is ops.PAD and before.grid == after.grid
 
 
