@@ -1,9 +1,10 @@
 """Runs the two conformance suites on the simulator, resumably.
 
-    python benchmarks/simulator_suites.py LOG.jsonl [stablehlo] [onnx] [--report]
+    python benchmarks/simulator_suites.py LOG.jsonl [stablehlo] [onnx] [--backwards] [--report]
 
 Each verdict is appended to LOG.jsonl, and a case that is in there is not run again. Cases go in a
-fixed shuffled order, so a run that was cut short is a fair sample. Needs TT_METAL_SIMULATOR.
+fixed shuffled order, so a run that was cut short is a fair sample; `--backwards` starts at
+its other end. Needs TT_METAL_SIMULATOR.
 """
 
 import argparse
@@ -37,7 +38,7 @@ def error_of(results, expected):
     return {"integers differ": inexact, "error": float(worst)}
 
 
-def run(name, folder, log, done):
+def run(name, folder, log, backwards):
     suite = importlib.import_module(f"{name}_suite")
     cases = suite.cases(folder / "stablehlo.zip") if name == "stablehlo" else suite.cases()
     last, run_model = [], ttweave.Model.run
@@ -47,8 +48,10 @@ def run(name, folder, log, done):
         return last
 
     ttweave.Model.run = remembering  # the suites give only a verdict; the results show how wrong
-    for case in sorted(cases, key=lambda case: hashlib.sha256(case[0].encode()).digest()):
-        if (name, case[0]) not in done:
+    done = {entry["case"] for entry in entries(log) if entry["suite"] == name}
+    shuffled = sorted(cases, key=lambda case: hashlib.sha256(case[0].encode()).digest())
+    for case in reversed(shuffled) if backwards else shuffled:
+        if case[0] not in done:
             with tempfile.TemporaryDirectory() as scratch:
                 verdict, detail = suite.judge(case, "ttnn", Path(scratch))
             entry = {"suite": name, "case": case[0], "verdict": verdict, "detail": detail[:400]}
@@ -84,12 +87,12 @@ def main():
     parser.add_argument(
         "--folder", type=Path, default=Path(__file__).parents[2] / "shared/conformance"
     )
+    parser.add_argument("--backwards", action="store_true")
     parser.add_argument("--report", action="store_true", help="only sum up the log")
     options = parser.parse_args()
     sys.path.insert(0, str(options.folder))
-    done = {(entry["suite"], entry["case"]) for entry in entries(options.log)}
     for name in () if options.report else options.suites:
-        run(name, options.folder, options.log, done)
+        run(name, options.folder, options.log, options.backwards)
     report(options.log)
 
 
