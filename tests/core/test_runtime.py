@@ -192,18 +192,22 @@ def stateful(build, *arguments):
     return compile_graph(graph, Options())
 
 
-@pytest.mark.parametrize("batch", [1, 3, 4])
-def test_a_cache_entry_is_written_in_place(batch, device):
+def cache_writer(batch):
     def step(graph, cache, entry, position):
         graph.update(cache, new := tt.put(cache, position, entry, 2))
         graph.output(tt.max(new, 2))
 
-    executable = stateful(
+    return stateful(
         step,
         ("cache", (batch, 2, 64, 32), BF16, Role.STATE),
         ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
         ("position", (1,), I32, Role.INPUT),
     )
+
+
+@pytest.mark.parametrize("batch", [1, 3, 4])
+def test_a_cache_entry_is_written_in_place(batch, device):
+    executable = cache_writer(batch)
     assert ttnn_ops(executable)["update_cache"] == (batch != 3)
     model, expected = executable.load(device), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34):

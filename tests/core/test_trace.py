@@ -1,11 +1,15 @@
 """`load(trace=True)`: replayed calls give what ordinary ones do. The host ignores the option, so
 there these tests only check themselves."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from core.test_runtime import PARAMETER, X, stateful
+from core.test_runtime import PARAMETER, X, cache_writer, stateful
 from core.test_sharding import bottleneck, image
 from support import assert_agrees, sample, ttnn_ops
 
@@ -13,7 +17,7 @@ import ttweave
 from ttweave import CompileError
 from ttweave.canonical_ir import Role, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import BF16, F32, I32
+from ttweave.canonical_ir.types import F32
 
 
 @pytest.fixture
@@ -73,16 +77,7 @@ def test_state_moves_on_unless_an_assertion_fails(traced):
 
 @pytest.mark.parametrize("batch", [1, 4])
 def test_a_cache_is_written_at_each_calls_own_position(batch, traced):
-    def step(graph, cache, entry, position):
-        graph.update(cache, new := tt.put(cache, position, entry, 2))
-        graph.output(tt.max(new, 2))
-
-    executable = stateful(
-        step,
-        ("cache", (batch, 2, 64, 32), BF16, Role.STATE),
-        ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
-        ("position", (1,), I32, Role.INPUT),
-    )
+    executable = cache_writer(batch)
     assert ttnn_ops(executable)["update_cache"]
     model, expected = traced(executable), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34, 5):
@@ -101,3 +96,27 @@ def test_a_call_that_goes_through_the_host_is_refused(tmp_path):
     ttweave.compile(convolve, *arrays).save(tmp_path / "model.ttnn")
     with pytest.raises(CompileError, match=r"a trace cannot hold .* without trace"):
         ttweave.load(tmp_path / "model.ttnn", "ttnn", trace=True)
+
+
+COUNT_DISPATCHES = """
+import numpy as np, pathlib
+from unittest.mock import Mock
+from ttweave.binary.modules import decode_module
+from ttweave.runtime.session import Session
+from ttweave.runtime.trace import TracingExecutor
+module = decode_module(pathlib.Path("model.ttnn").read_bytes(), "model")
+executor = TracingExecutor(module)
+forward = executor.names["forward"] = Mock(wraps=executor.names["forward"])
+session = Session(module, {}, executor, None)
+results = [session.run([np.full((2, 3), n, np.float32)])[0][0, 0] for n in range(5)]
+assert (results, forward.call_count) == ([0, 2, 4, 6, 8], 2), (results, forward.call_count)
+"""
+
+
+@pytest.mark.simulator
+def test_only_the_first_two_calls_dispatch_their_ops(tmp_path):
+    ttweave.compile(lambda x: x + x, X).save(tmp_path / "model.ttnn")
+    python = os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable)
+    variables = os.environ | {"TT_METAL_DISABLE_SFPLOADMACRO": "1"}
+    variables.pop("TT_METAL_SLOW_DISPATCH_MODE", None)
+    subprocess.run([python, "-c", COUNT_DISPATCHES], cwd=tmp_path, env=variables, check=True)
