@@ -1,7 +1,7 @@
 """`ttweave check` on the benchmark networks at other sizes: `python benchmarks/mock_sweep.py`.
 
-Images come in batches of 1, 8 and 32; tokens in those batches at 32, 128 and 1,024 each, as far as
-the network's position table reaches.
+Images come in batches of 1, 8 and 32; tokens in those batches at 32, 128 and 1,024 each. BERT's
+table of 512 positions is lengthened for that.
 """
 
 import argparse
@@ -24,6 +24,13 @@ def variants(inputs):
         yield [jax.ShapeDtypeStruct(shape, given.dtype) for given in inputs]
 
 
+def with_more_positions(network):
+    def lengthened(weight, *inputs):
+        return network(lambda *s: weight(*((1024, 768) if s == (512, 768) else s)), *inputs)
+
+    return lengthened
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
@@ -39,11 +46,7 @@ def main():
         network, inputs = models.MODELS[name]
         for sized in variants(inputs):
             label = f"{name}_{'x'.join(map(str, sized[0].shape))}"
-            try:
-                text = models.export(network, sized)
-            except (TypeError, ValueError):
-                print(f"{label}: beyond the network's position table")
-                continue
+            text = models.export(with_more_positions(network), sized)
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(options.keep or folder, f"{label}.ttnn")
                 ttweave.compile(text, arch=options.arch).save(path)

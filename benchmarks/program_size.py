@@ -7,6 +7,7 @@ Counts are `yardstick.py`'s. With `--check quick` or `--check full`, each networ
 import argparse
 import importlib
 import json
+import statistics
 import sys
 import tempfile
 import time
@@ -41,7 +42,8 @@ def main():
     print("|" + " --- |" * 6)
     over = False
     for name, entry in json.loads((options.bench / "budgets.json").read_text())["models"].items():
-        executable, planning = timed_compile(models.export(*models.MODELS[name]))
+        text = models.export(*models.MODELS[name])
+        (executable, *_), shares = zip(*(timed_compile(text) for _ in range(5)), strict=True)
         found, budget, programs = yardstick.measure(executable.ttnn), entry["budget"], "-"
         if options.check:
             with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +55,7 @@ def main():
             f"{found['ops']} ({budget['ops']}; {min(entry['tt_mlir']['ops'])})",
             *(f"{found[key]} ({budget[key]})" for key in ("activation_mb", "weight_mb")),
             str(programs),
-            f"{planning:.0%}",
+            f"{statistics.median(shares):.0%}",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
     return over
