@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
+os.environ.setdefault("JAX_RAISE_ON_PPERMUTE_SORT_DIFF", "0")  # a test permutes in such an order
 
 settings.register_profile(
     "seeded",

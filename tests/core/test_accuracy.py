@@ -47,6 +47,49 @@ def test_a_mean_of_equal_integers_is_that_integer(device):
     )
 
 
+def test_a_root_that_is_compared_is_correctly_rounded(device):
+    x = np.abs(sample((64, 64), F32)) * F32(2) ** (sample((64, 64), np.int8) // 2)
+    x.flat[:5] = [0, -0.0, np.inf, -1, np.nan]
+    with np.errstate(invalid="ignore"):
+        root = np.sqrt(x)
+    (same,) = run(lambda x, root: jnp.sqrt(x) == root, x, root, device=device)
+    np.testing.assert_array_equal(same, ~np.isnan(root))
+
+
+def test_a_whole_power_is_not_a_step_short(device):
+    x, y = np.meshgrid(np.arange(-12, 13, dtype=F32), np.arange(7, dtype=F32))
+    x[0, :4], y[0, :4] = [10, 6.5, 2, -3], [9, 0.5, -1, 15]
+    (result,) = run(lambda x, y: (x**y).astype(np.int32), x, y, device=device)
+    np.testing.assert_array_equal(result, (x.astype(float) ** y).astype(np.int32))
+
+
+@pytest.mark.parametrize("base", [2, 10])
+def test_a_logarithm_is_whole_just_at_the_powers_of_its_base(base, device):
+    torch = pytest.importorskip("torch")
+    logarithm = getattr(torch, f"log{base}")
+
+    class Steps(torch.nn.Module):
+        def forward(self, x):
+            return logarithm(x).floor(), logarithm(x).ceil()
+
+    powers = float(base) ** np.arange(-37, 38)
+    near = powers[(powers > 1) & (powers < 2e5)]
+    others = [0, -1, np.inf, np.nan, 3e38, 1.5e-38, *range(1, 1100)]
+    x = torch.tensor([*powers, *(near - 1), *(near + 1), *others], dtype=torch.float32)
+    results = ttweave.compile(Steps(), x).load(device).run(x.numpy())
+    for result, expected in zip(results, Steps()(x), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.skipif(not hasattr(lax, "fma"), reason="this JAX has no fma")
+def test_a_fused_multiply_add_rounds_once(device):
+    a, b = sample((2, 32, 32), F32)
+    a.flat[0] = np.inf
+    for c in (-(a * b), sample((32, 32), F32, 1)):
+        (result,) = run(lax.fma, a, b, c, device=device)
+        np.testing.assert_allclose(result, lax.fma(a, b, c), 2e-7)
+
+
 def test_a_quotient_that_stays_a_float_is_one_kernel():
     assert ttnn_ops(ttweave.compile(lambda x: x / 3, sample(8, F32))) == {"divide": 1}
 

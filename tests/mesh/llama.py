@@ -62,9 +62,10 @@ def parallel_layer(mesh):
 
 def as_text(function, weights, x):
     """StableHLO in which the weights are marked as parameters, as tt-xla marks them."""
-    text = function.lower(weights, x).as_text()
+    text = jax.export.export(function)(weights, x).mlir_module()
     for index in range(len(weights)):
         head, found, rest = text.partition(f"%arg{index}: ")
         type, _, rest = rest.partition(">")
-        text = f'{head}{found}{type}> {{ttcore.argument_type = "parameter"}}{rest}'
+        rest = f", {rest[2:]}" if rest.startswith(" {") else f"}}{rest}"
+        text = f'{head}{found}{type}> {{ttcore.argument_type = "parameter"{rest}'
     return text

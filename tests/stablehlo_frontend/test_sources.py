@@ -63,6 +63,37 @@ def test_objects(model):
     assert_agrees(ttweave.compile(model(), X).run(X)[0], function(X))
 
 
+@pytest.mark.parametrize("lowered", [False, True])
+def test_captured_arrays_are_weights(lowered):
+    weight, keys = sample((3, 400), np.float32), jax.random.split(jax.random.key(0), 200)
+
+    def captures(x):
+        return x @ weight, jax.random.key_data(keys) + x[0, :2].astype(np.uint32)
+
+    model, examples = (jax.jit(captures).lower(X), []) if lowered else (captures, [X])
+    for actual, wanted in zip(ttweave.compile(model, *examples).run(X), captures(X), strict=True):
+        assert_agrees(actual, wanted)
+    assert ttweave.verify(model, *examples).agrees
+
+
+@pytest.mark.parametrize(
+    "mesh", ["@mesh", '#stablehlo.mesh<axes=[<name = "a", size = 2>, <name = "b", size = 2>]>']
+)
+def test_groups_may_be_the_axes_of_a_mesh(mesh):
+    groups = f'mesh = {mesh}, axes = [#stablehlo.axis_ref<name = "a">]'
+    text = f"""module attributes {{mhlo.num_partitions = 4 : i32}} {{
+    sdy.mesh @mesh = <["a"=2, "b"=2]>
+    func.func @main(%x: tensor<1xi32>) -> tensor<2xi32> {{
+      %0 = "stablehlo.all_gather"(%x) <{{all_gather_dim = 0 : i64, use_global_device_ids,
+        channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>,
+        replica_groups = #stablehlo.replica_group_mesh_axes<{groups}>}}>
+        : (tensor<1xi32>) -> tensor<2xi32>
+      return %0 : tensor<2xi32>
+    }} }}"""
+    (result,) = ttweave.compile(text).run(np.arange(4, dtype=np.int32))
+    assert result.tolist() == [0, 2, 1, 3, 0, 2, 1, 3]
+
+
 def test_chlo_stays_whole():
     assert ttir_ops(ttweave.compile(text()))["erfc"] == 1
 

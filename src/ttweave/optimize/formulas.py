@@ -12,13 +12,13 @@ import numpy as np
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
-from ttweave.canonical_ir.types import F32, Array
+from ttweave.canonical_ir.types import BF16, F16, F32, Array
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private, scaled, stays_smooth
 
 RULES = Rules()
 
-_LONGEST_EXPANSION = 128  # nodes
+_LONGEST_EXPANSION = 512  # nodes
 
 
 def _unshared(value: Value, op: object) -> Value | None:
@@ -86,13 +86,13 @@ def _probes(constants: list[float]) -> Array:
     return np.concatenate([positive, -positive])
 
 
-def _computes_erfc(nodes: list[Value], x: Value) -> bool:
+def _computes_erfc(nodes: list[Value], x: Value, tolerance: float) -> bool:
     probes = _probes([splat(node) for node in nodes if not node.operands])
     arrays = {x: probes}
     for node in nodes:
         arrays[node] = node.op.compute([arrays[o] for o in node.operands], node.attrs, node.type)
     wanted = ops.ERFC.compute([probes], {}, x.type)
-    return bool(np.allclose(arrays[nodes[-1]], wanted, rtol=3e-5, atol=1e-37, equal_nan=True))
+    return bool(np.allclose(arrays[nodes[-1]], wanted, tolerance, 1e-37, equal_nan=True))
 
 
 def _is_formula_of(root: Value, x: Value) -> bool:
@@ -109,19 +109,22 @@ def _is_formula_of(root: Value, x: Value) -> bool:
 
 @RULES.on(ops.WHERE)
 def expanded_erfc(node: Value) -> Value | None:
-    """`jax.export` writes erfc, and so the exact gelu, as polynomials for |x| < 1 and beyond. Their
-    coefficients are XLA's to change, so the expansion is known by what it computes."""
-    test, near, _ = node.operands
-    if test.op is not ops.LT or test.operands[0].op is not ops.ABS or near.op is not ops.SUBTRACT:
+    """JAX writes erfc, and so the exact gelu, as polynomials that it selects among by x or |x|.
+    Their coefficients are JAX's to change, so the expansion is known by what it computes. For a
+    result that is rounded to a half float, it is a shorter one."""
+    test, first, _ = node.operands
+    if test.op is not ops.LT or first.op is not ops.SUBTRACT or splat(test.operands[1]) is None:
         return None
-    (x,) = test.operands[0].operands
+    x = test.operands[0]
+    x = x.operands[0] if x.op is ops.ABS else x
     if x.type is not node.type or x.dtype is not F32 or not _is_formula_of(node, x):
         return None
     nodes, memo = post_order([node], [x]), node.graph.memo
     places = {each: place for place, each in enumerate([x, *nodes])}
     steps = [(n.op, splat(n), *n.attrs.values(), *map(places.get, n.operands)) for n in nodes]
-    if (key := ("erfc", *steps)) not in memo:  # layers repeat it
-        memo[key] = _computes_erfc(nodes, x)
+    rounded = all(user.op is ops.TYPECAST and user.dtype in (BF16, F16) for user in node.users)
+    if (key := ("erfc", rounded, *steps)) not in memo:  # layers repeat it
+        memo[key] = _computes_erfc(nodes, x, 2**-11 if rounded else 3e-5)
     return tt.erfc(x) if memo[key] else None
 
 

@@ -15,8 +15,8 @@ from ttweave.canonical_ir.builder.pointwise import (
     abs, acos, asin, asinh, atan, atan2, bitcast, cast, cbrt, ceil, clamp, cos, equal, erf, erfc,
     exp, expm1, floor, floor_by_signs, floor_divide, fmod, full, full_like, gelu, hardsigmoid, iota,
     isfinite, isinf, isnan, log, log1p, maximum, minimum, mod, not_equal, polynomial, power,
-    reciprocal, relu, relu6, round_half_away, round_half_even, rsqrt, sigmoid, sign, signbit, silu,
-    sin, sqrt, tan, tanh, trunc, where, widened,
+    product_error, reciprocal, relu, relu6, round_half_away, round_half_even, rsqrt, sigmoid, sign,
+    signbit, silu, sin, sqrt, tan, tanh, trunc, where, widened,
 )  # fmt: skip
 from ttweave.canonical_ir.builder.reductions import (
     Axes, Combiner, all, any, argmax, argmin, count, cumsum, max, mean, min, prod, reduce_with,

@@ -59,6 +59,20 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total + coefficients[-1]
 
 
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Veltkamp's split: two floats of 12 bits each, whose products are exact."""
+    spread = x * 4097
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def product_error(a: Value, b: Value) -> Value:
+    """What float32's a * b loses to rounding, after Dekker. It is exact, unless a part of it
+    overflows or is denormal."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+
+
 def bitcast(x: Value, dtype: DType) -> Value:
     """The same bits, as another type of the same width."""
     if x.dtype is dtype or (x.dtype.is_integer and dtype.is_integer and x.dtype.bits == dtype.bits):

@@ -25,6 +25,25 @@ def in_float32(function: Callable[..., Value]) -> Callable[..., Value]:
     return widened
 
 
+def exp2(x: Value) -> Value:
+    return tt.power(2, x)
+
+
+@in_float32
+def log2(x: Value) -> Value:
+    return tt.log(x) / math.log(2)
+
+
+@in_float32
+def fused_multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """a * b + c, with what the product and the sum each lose to rounding added back."""
+    product = a * b
+    total = product + c
+    part = total - product
+    lost = (product - (total - part)) + (c - part) + tt.product_error(a, b)
+    return tt.where(tt.isfinite(lost), total + lost, total)
+
+
 @functools.cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))

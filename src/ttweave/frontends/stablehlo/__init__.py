@@ -39,6 +39,8 @@ __all__ = [
     "sorting",
 ]
 
+_WEIGHTS = ("parameter", "constant")
+
 
 def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
     source = open_source(model, example_inputs)
@@ -126,7 +128,8 @@ def _arguments(
         declared.append(Declared(str(name), sizes, dtype_of(dtype)))
     values = []
     for index, type in enumerate(bind_inputs(declared, examples, options)):
-        weight = marked.get(index, {}).get("ttcore.argument_type") in ("parameter", "constant")
+        mark = marked.get(index, {})
+        weight = mark.get("jax.const") or mark.get("ttcore.argument_type") in _WEIGHTS
         values.append(
             graph.argument(declared[index].name, type, Role.PARAMETER if weight else Role.INPUT)
         )

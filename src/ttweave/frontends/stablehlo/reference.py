@@ -25,7 +25,7 @@ def run_source(
 
     source = open_source(model, example_inputs)
     if source.exported is not None and source.exported.nr_devices > 1:
-        kept = [*map(np.int32, source.leading), *(arrays[index] for index in source.kept)]
+        kept = [*source.leading, *(arrays[index] for index in source.kept)]
         with jax.enable_x64():
             results = _run_module(source, kept, options)
     elif source.exported is not None:
@@ -35,7 +35,7 @@ def run_source(
         results = jax.jit(model)(*jax.tree.unflatten(jax.tree.structure(example_inputs), arrays))
     else:
         with jax.enable_x64():
-            results = _run_module(source, arrays, options)
+            results = _run_module(source, [*source.leading, *arrays], options)
     return [np.asarray(result) for result in jax.tree.leaves(results)]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
-from jaxlib.mlir._mlir_libs import _sdy
+from jaxlib.mlir._mlir_libs import _sdy, _stablehlo
 
 from ttweave.canonical_ir.mesh import MAX_CHIPS
 from ttweave.canonical_ir.types import Array
@@ -54,12 +54,13 @@ class NamedMesh(NamedTuple):
     chips: Array
 
     @classmethod
-    def read(cls, attribute: Any) -> "NamedMesh":
-        mesh = _sdy.MeshAttr(attribute)
-        axes = [_sdy.MeshAxisAttr(axis) for axis in mesh.axes]
+    def read(cls, attribute: Any, dialect: Any = _sdy) -> "NamedMesh":
+        mesh = dialect.MeshAttr(attribute)
+        axes = [dialect.MeshAxisAttr(axis) for axis in mesh.axes]
         sizes = [axis.size for axis in axes]
         within(math.prod(sizes), MAX_TABLE, "the count of devices")  # it may be a mere hint
-        chips = np.array(mesh.device_ids or range(math.prod(sizes)))
+        listed = [] if mesh.device_ids is None else np.ravel(mesh.device_ids).tolist()
+        chips = np.array(listed or range(math.prod(sizes)))
         return cls([axis.name for axis in axes], chips.reshape(sizes))
 
 
@@ -76,11 +77,28 @@ class NamedSharding(NamedTuple):
         return {dim: _groups(chips, axes) for dim, axes in enumerate(cutting) if axes}
 
 
+def _mesh(given: Any, meshes: Mapping[str, NamedMesh], dialect: Any) -> NamedMesh:
+    if not str(given).startswith("@"):
+        return NamedMesh.read(given, dialect)
+    if (name := ir.FlatSymbolRefAttr(given).value) not in meshes:
+        raise CompileError(f"there is no mesh @{name}")
+    return meshes[name]
+
+
+def read_groups(attribute: Any, meshes: Mapping[str, NamedMesh]) -> Array:
+    """A collective's groups, given as the axes of a mesh that each group spans."""
+    given = _stablehlo.ReplicaGroupMeshAxesAttr(attribute)
+    names, chips = _mesh(given.mesh, meshes, _stablehlo)
+    axes = [_stablehlo.AxisRefAttr(axis) for axis in given.axes]
+    spanned = [axis.name for axis in axes if axis.sub_axis_info is None]
+    if len(set(spanned) & set(names)) < len(axes):
+        raise CompileError(f"the groups {attribute} must span whole, distinct axes of their mesh")
+    return _groups(chips, [names.index(name) for name in spanned])
+
+
 def _named_sharding(attribute: Any, meshes: Mapping[str, NamedMesh]) -> NamedSharding:
     sharding = _sdy.TensorShardingAttr(attribute)
-    given = sharding.mesh_or_ref
-    is_name = str(given).startswith("@")
-    mesh = meshes[ir.FlatSymbolRefAttr(given).value] if is_name else NamedMesh.read(given)
+    mesh = _mesh(sharding.mesh_or_ref, meshes, _sdy)
     dims = [
         [_sdy.AxisRefAttr(axis).name for axis in _sdy.DimensionShardingAttr(dim).axes]
         for dim in sharding.dimension_shardings

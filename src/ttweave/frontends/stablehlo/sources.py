@@ -10,6 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _stablehlo
 
+from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.files import decode_text, read_bytes
 from ttweave.frontends.stablehlo.steps import new_context
@@ -21,14 +22,14 @@ _MAX_BRACKETS = 1000  # MLIR's parser recurses, and would overflow the stack
 
 class Source(NamedTuple):
     """`inputs` has (name, shape, NumPy type) for each of the user's inputs, where the source knows
-    more of them than its module; `kept` says which of those the module takes, after `leading`
-    arguments of its own."""
+    more of them than its module; `kept` says which of those the module takes, after the
+    `leading` arguments that JAX passes itself: a platform's index, or captured arrays."""
 
     module: Any
     origin: str
     inputs: list[tuple[str | None, Sequence[Any], Any]] | None = None
     kept: Sequence[int] = ()
-    leading: Sequence[int] = ()
+    leading: Sequence[Any] = ()
     exported: Any = None
 
 
@@ -42,7 +43,7 @@ def open_source(model: Any, examples: Sequence[Any]) -> Source:
     if hasattr(model, "mlir_module_serialized"):
         return _from_export(model, "model")
     if hasattr(model, "compiler_ir"):
-        return Source(model.compiler_ir("stablehlo"), "model")
+        return Source(model.compiler_ir("stablehlo"), "model", leading=_captured(model))
     if callable(model):
         return _from_function(model, examples)
     raise CompileError(
@@ -94,13 +95,26 @@ def _parse(content: bytes, origin: str) -> Any:
 
 def _from_export(exported: Any, origin: str) -> Source:
     platforms = list(exported.platforms)
-    leading = [platforms.index("cpu") if "cpu" in platforms else 0] if len(platforms) > 1 else []
+    chosen = np.int32(platforms.index("cpu") if "cpu" in platforms else 0)
+    leading = [chosen] * (len(platforms) > 1)
     inputs: list[Any] = [
         (None, [size if isinstance(size, int) else str(size) for size in aval.shape], aval.dtype)
         for aval in exported.in_avals
     ]
     module = _parse(exported.mlir_module_serialized, origin)
     return Source(module, origin, inputs, exported.module_kept_var_idx, leading, exported)
+
+
+def _captured(lowered: Any) -> list[Array]:
+    """Newer JAX passes the large arrays that a function closes over as its first arguments, and has
+    no public way to them. They are copied, as those inside the module are."""
+    import jax
+
+    def is_key(array: Any) -> bool:
+        return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+    arrays = getattr(getattr(lowered, "_lowering", None), "const_args", ())
+    return [np.array(jax.random.key_data(x) if is_key(x) else x) for x in arrays]
 
 
 def _from_function(function: Any, examples: Sequence[Any]) -> Source:
@@ -122,4 +136,5 @@ def _from_function(function: Any, examples: Sequence[Any]) -> Source:
     for (position, *path), leaf in jax.tree.leaves_with_path(list(lowered.args_info[0])):
         name = names[position.idx] if len(names) >= len(examples) else f"arg{position.idx}"
         inputs.append((name + jax.tree_util.keystr(tuple(path)), leaf.shape, leaf.dtype))
-    return Source(lowered.compiler_ir("stablehlo"), "function", list(inputs), range(len(inputs)))
+    module = lowered.compiler_ir("stablehlo")
+    return Source(module, "function", list(inputs), range(len(inputs)), _captured(lowered))

@@ -15,7 +15,7 @@ from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _sdy, _stablehlo
 
 from ttweave.canonical_ir.types import DTYPES, Array, DType
 from ttweave.errors import CompileError, Location
-from ttweave.frontends.stablehlo.shardings import NamedMesh, read_shardy
+from ttweave.frontends.stablehlo.shardings import NamedMesh, read_groups, read_shardy
 
 MAX_NESTING = 100
 
@@ -249,6 +249,8 @@ class Reader:
         text = str(attribute)
         if text.startswith("#sdy"):
             return read_shardy(attribute, text, self.meshes)
+        if text.startswith("#stablehlo.replica_group_mesh_axes<"):
+            return read_groups(attribute, self.meshes)
         if structured := _STRUCTURED.get(text.partition("<")[0].removeprefix("#stablehlo.")):
             numbers = structured[0](attribute)
             return tuple(getattr(numbers, field) for field in structured[1].split())

@@ -11,6 +11,7 @@ from ttweave.canonical_ir import Graph
 from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
     casts,
+    decisive,
     element_types,
     floats,
     fused,
@@ -18,14 +19,13 @@ from ttweave.lowering.legalize import (
     integers,
     neural,
     products,
-    quotients,
     reductions,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
 
 _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + floats.RULES
-_RULES += quotients.RULES + reductions.RULES + indexing.RULES + products.RULES + neural.RULES
+_RULES += reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 
 
 def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> None:
@@ -33,5 +33,5 @@ def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> None
     if fuse:
         recent = ADD_RMS_NORM.name not in lacking
         rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)
-    quotients.correct_decisive(graph)
+    decisive.correct_decisive(graph)
     rewrite(graph, _RULES)

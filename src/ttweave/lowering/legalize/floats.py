@@ -97,10 +97,13 @@ def gelu_by_tanh(node: Value) -> Value | None:
 
 @RULES.on(ops.POW)
 def power(node: Value) -> Value | None:
+    if node.dtype is BF16:
+        return in_float32(node)
+    return any_power(*node.operands) if node.dtype is F32 else None
+
+
+def any_power(x: Value, y: Value) -> Value:
     """The kernel is right for a finite, non-zero base and a finite exponent."""
-    if node.dtype is not F32:
-        return in_float32(node) if node.dtype is BF16 else None
-    x, y = node.operands
     size = tt.abs(x)
     logarithm = tt.log(size) * y
     ordinary = tt.abs(logarithm) < 80
@@ -121,3 +124,18 @@ def remainder(node: Value) -> Value | None:
     rest = tt.where(tt.abs(a) < tt.abs(b), tt.abs(a), kernels.MODULO(tt.abs(a), tt.abs(b)))
     defined = tt.isfinite(a) & (tt.abs(b) > 0)
     return tt.where(defined, tt.where(a < 0, -rest, rest), math.nan)
+
+
+@RULES.on(ops.DIV)
+def divide(node: Value) -> Value | None:
+    if node.dtype is BF16:
+        return kernels.DIVIDE(*node.operands)
+    return rough_quotient(*node.operands) if node.dtype is F32 else None
+
+
+def rough_quotient(a: Value, b: Value) -> Value:
+    """The kernel mishandles a divisor that is zero or infinite, that is, twice itself."""
+    if math.isfinite(splat(b) or math.inf):
+        return kernels.DIVIDE(a, b)
+    extreme = a * kernels.LOSING_NAN[ops.RECIPROCAL](b)
+    return tt.where(tt.equal(b + b, b), extreme, kernels.DIVIDE(a, b))

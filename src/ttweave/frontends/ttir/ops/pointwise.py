@@ -78,7 +78,7 @@ _register(
     erfc=tt.erfc, exp=tt.exp, expm1=tt.expm1, hardsigmoid=tt.hardsigmoid, log=tt.log,
     log1p=tt.log1p, reciprocal=tt.reciprocal, relu6=tt.relu6, rsqrt=tt.rsqrt, sigmoid=tt.sigmoid,
     silu=tt.silu, sin=tt.sin, sqrt=tt.sqrt, tan=tt.tan, tanh=tt.tanh, isfinite=tt.isfinite,
-    exp2=lambda x: tt.power(2, x),
+    exp2=special.exp2,
     frac=lambda x: x - tt.trunc(x),
     mish=special.in_float32(lambda x: x * tt.tanh(special.softplus(x))),
     softsign=lambda x: x / (tt.abs(x) + 1),
