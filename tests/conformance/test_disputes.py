@@ -16,6 +16,7 @@ from ttweave.tools.comparison import difference
 # For each input in turn: what its first element becomes, or its whole first row, or None.
 WITNESSES = {
     "sign": [np.nan],
+    "softsign": [np.inf],
     "divide_int": [2**24 + 1, 1],
     "remainder": [1e9, 0.7],
     "atan2": [0, -1],

@@ -127,6 +127,29 @@ def test_attention_of_any_rank_is_one_op(batch, masked, data):
     assert not {"matmul", "softmax"} & {node.op.name for node in graph.nodes()}
 
 
+def two_sided_sigmoid(x, top=1):
+    e = jnp.exp(-jnp.abs(x))
+    return jnp.where(x >= 0, top, e) / (1 + e)
+
+
+@pytest.mark.parametrize(
+    ("op", "formula", "near_miss"),
+    [
+        ("sigmoid", two_sided_sigmoid, lambda x: two_sided_sigmoid(x, 2)),
+        (
+            "asin",
+            lambda x: jnp.arctan2(x, jnp.sqrt((1 - x) * (1 + x))),
+            lambda x: jnp.arctan2(x, jnp.sqrt((1 - x) * (2 + x))),
+        ),
+        ("div", lambda x: jnp.log(x) * np.log10(np.e), lambda x: jnp.log(x) * 0.4343),
+    ],
+)
+def test_what_newer_jax_spells_out_is_recognised(op, formula, near_miss):
+    x = np.linspace(-1, 1, 41, dtype=np.float32)
+    assert ttir_ops(assert_like_jax(formula, x))[op] == 1
+    assert ttir_ops(assert_like_jax(near_miss, x))[op] == 0
+
+
 @settings(max_examples=30)
 @given(
     st.tuples(st.integers(1, 2), st.sampled_from([1, 2, 4]), st.integers(1, 2), st.integers(1, 2)),

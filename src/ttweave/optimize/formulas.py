@@ -12,13 +12,14 @@ import numpy as np
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
-from ttweave.canonical_ir.types import BF16, F16, F32, Array
+from ttweave.canonical_ir.types import BF16, F16, F32, Array, DType
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private, scaled, stays_smooth
 
 RULES = Rules()
 
 _LONGEST_EXPANSION = 512  # nodes
+_ERFC_TOLERANCES = {F32: (3e-5, 1e-37), BF16: (2**-9, 1e-37), F16: (2**-11, 2**-25)}
 
 
 def _unshared(value: Value, op: object) -> Value | None:
@@ -65,6 +66,38 @@ def inverse_tangent(node: Value) -> Value | None:
     return tt.atan(node.operands[0]) if splat(node.operands[1]) == 1 else None
 
 
+@RULES.on(ops.ATAN2)
+def inverse_sine(node: Value) -> Value | None:
+    """atan2(x, sqrt((1 - x) * (x + 1))) = asin(x)"""
+    x, product = node.operands[0], _unshared(node.operands[1], ops.SQRT)
+    fits = product and product.op is ops.MULTIPLY and {*product.operands} == {1 - x, x + 1}
+    return tt.asin(x) if fits and stays_smooth(node) else None
+
+
+@RULES.on(ops.DIV)
+def two_sided_sigmoid(node: Value) -> Value | None:
+    """With e = exp(-|x|), where(0 <= x, 1, e) / (e + 1) = sigmoid(x)"""
+    top, bottom = node.operands
+    if top.op is not ops.WHERE or top.operands[0].op is not ops.LE or not node.dtype.is_float:
+        return None
+    x = top.operands[0].operands[1]
+    if x.type is not node.type:
+        return None
+    e = tt.exp(-tt.abs(x))
+    fits = top is tt.where(x >= 0, 1, e) and bottom is e + 1
+    return tt.sigmoid(x) if fits and stays_smooth(node) else None
+
+
+@RULES.on(ops.MULTIPLY)
+def change_of_base(node: Value) -> Value | None:
+    """log(x) * (1 / log b) = log(x) / log b, for b of 2 or 10"""
+    logarithm, factor = node.operands
+    for base in (2, 10) if logarithm.op is ops.LOG and node.dtype is F32 else ():
+        if splat(factor) == np.float32(1 / math.log(base)):
+            return logarithm / math.log(base)
+    return None
+
+
 @RULES.on(ops.MULTIPLY)
 def number_over(node: Value) -> Value | None:
     """(1 / x) * c = c / x"""
@@ -86,13 +119,14 @@ def _probes(constants: list[float]) -> Array:
     return np.concatenate([positive, -positive])
 
 
-def _computes_erfc(nodes: list[Value], x: Value, tolerance: float) -> bool:
+def _computes_erfc(nodes: list[Value], x: Value, kept: DType) -> bool:
+    """Whether it is right to the digits and the range of the type that it is `kept` in."""
     probes = _probes([splat(node) for node in nodes if not node.operands])
     arrays = {x: probes}
     for node in nodes:
         arrays[node] = node.op.compute([arrays[o] for o in node.operands], node.attrs, node.type)
     wanted = ops.ERFC.compute([probes], {}, x.type)
-    return bool(np.allclose(arrays[nodes[-1]], wanted, tolerance, 1e-37, equal_nan=True))
+    return bool(np.allclose(arrays[nodes[-1]], wanted, *_ERFC_TOLERANCES[kept], equal_nan=True))
 
 
 def _is_formula_of(root: Value, x: Value) -> bool:
@@ -122,9 +156,10 @@ def expanded_erfc(node: Value) -> Value | None:
     nodes, memo = post_order([node], [x]), node.graph.memo
     places = {each: place for place, each in enumerate([x, *nodes])}
     steps = [(n.op, splat(n), *n.attrs.values(), *map(places.get, n.operands)) for n in nodes]
-    rounded = all(user.op is ops.TYPECAST and user.dtype in (BF16, F16) for user in node.users)
-    if (key := ("erfc", rounded, *steps)) not in memo:  # layers repeat it
-        memo[key] = _computes_erfc(nodes, x, 2**-11 if rounded else 3e-5)
+    casts = {user.dtype if user.op is ops.TYPECAST else F32 for user in node.users}
+    kept = casts.pop() if casts in ({BF16}, {F16}) else F32
+    if (key := ("erfc", kept, *steps)) not in memo:  # layers repeat it
+        memo[key] = _computes_erfc(nodes, x, kept)
     return tt.erfc(x) if memo[key] else None
 
 

@@ -1,6 +1,9 @@
 """The cases in which the frameworks compute different functions, so that one TTIR would be wrong
 for some of them. The tests hold an input for each on which the frameworks' own results differ."""
 
+import jax
+import numpy as np
+
 _INDICES = "JAX wraps and clamps an index that is out of range, ONNX wraps it, and Torch refuses it"
 
 DISPUTES = {
@@ -16,3 +19,5 @@ DISPUTES = {
     "resize_bilinear": "JAX multiplies by a matrix, so that one infinity spoils the whole image",
     "attention_bias": "a query that sees no key gives zeros in Torch, and NaN in JAX",
 }
+if not np.isnan(jax.nn.soft_sign(np.inf)):
+    DISPUTES["softsign"] = "of infinity it is 1 in this version of JAX, and NaN in Torch"
