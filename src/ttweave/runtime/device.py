@@ -83,7 +83,7 @@ class DeviceExecutor:
             self.names["observe"] = lambda line, *results: observe(origins[line], results)
         exec(compile(self.source.text, _FILE, "exec"), self.names)
 
-    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Any:
+    def main(self, inputs: list[Any], prepared: Sequence[Any]) -> Any:
         return self.call("forward", inputs, prepared)
 
     def cached(self, inputs: Sequence[Any]) -> Any:

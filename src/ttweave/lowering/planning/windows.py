@@ -123,8 +123,8 @@ def _spread(window: Window, image: Spec, result: Spec, scheme: str, chip: Chip) 
     arithmetic = own_rows * own_filters * inner * CYCLES_PER_TILE["HiFi4"]
     passes = 1 if in_rows else own_rows // block
     received = inner * tile * (passes * own_filters + (0 if in_rows else own_rows))
-    weights = passes * inner * filters * tile / chip.dram_rate
-    cycles = max(arithmetic, received / chip.link_rate, weights) + halo / chip.link_rate
+    fetching = passes * inner * filters * tile / chip.dram_rate
+    cycles = max(arithmetic, received / chip.link_rate, fetching) + halo / chip.link_rate
     return Spread(cycles, block, circular, temporary)
 
 
