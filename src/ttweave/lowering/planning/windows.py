@@ -124,8 +124,8 @@ def _spread(window: Window, image: Spec, result: Spec, scheme: str, chip: Chip) 
     passes = 1 if in_rows else own_rows // block
     received = inner * tile * (passes * own_filters + (0 if in_rows else own_rows))
     fetching = passes * inner * filters * tile / chip.dram_rate
-    cycles = max(arithmetic, received / chip.link_rate, fetching) + halo / chip.link_rate
-    return Spread(cycles, block, circular, temporary)
+    busy = max(arithmetic, received / chip.link_rate, fetching)
+    return Spread(busy + halo / chip.link_rate, block, circular, temporary)
 
 
 def spread_of(step: Instruction, chip: Chip) -> Spread | None:
