@@ -86,6 +86,8 @@ def _choose_blocks(a: Spec, b: Spec, result: Spec, fidelity: str, chip: Chip) ->
         weights = own_rows // height * b.bytes / chip.dram_rate
         cycles = max(arithmetic, received, weights) + blocks * inner // depth * _CYCLES_PER_BLOCK
         buffers = 2 * depth * step + fixed
+        if a.shards and spread == ROWS and depth < own_inner:  # it copies the whole shard, in steps
+            buffers += max(0, own_rows * own_inner - 2 * depth * height) * left
         options.append(
             Blocks(cycles, spread, (own_rows, own_columns), (height, width), depth, buffers)
         )
