@@ -147,6 +147,19 @@ def test_ttnn_shards_random_chains_as_planned(seed, arch):
     assert check(ttweave.compile(*random_chain(seed, 160), arch=arch), quick=True).ops
 
 
+@pytest.mark.mock
+@pytest.mark.parametrize("level", [1, 2])
+def test_an_image_too_large_for_l1_is_pooled(level):
+    def pooled(x):
+        window, stride = (1, 3, 3, 1), (1, 2, 2, 1)
+        y = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, stride, "SAME")
+        return y @ image((64, 32), BF16)
+
+    x = jax.ShapeDtypeStruct((32, 112, 112, 64), BF16)
+    executable = ttweave.compile(pooled, x, arch="wormhole", opt_level=level)
+    assert check(executable, quick=True).ops
+
+
 def test_saved_shards_still_run():
     x = image((2, 8, 8, 32), BF16)
     (result,) = ttweave.load(Path(__file__).parent / "saved/format2.ttnn").run(x)

@@ -13,7 +13,12 @@ from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import mesh, signature
 from ttweave.lowering.legalize import legalize
 from ttweave.lowering.planning import plan
-from ttweave.lowering.programs import add_deallocations, split_cached, without_dead_code
+from ttweave.lowering.programs import (
+    add_deallocations,
+    reshape_pooled,
+    split_cached,
+    without_dead_code,
+)
 from ttweave.lowering.selection import SELECTORS, Emitter
 from ttweave.options import Options
 
@@ -50,6 +55,7 @@ def lower(
         for text, count in Counter(text for text, _ in notes).items()
     ]
     for program in module.programs:
+        reshape_pooled(program)
         add_deallocations(program)
         _check_legal(program)
     return module, weights

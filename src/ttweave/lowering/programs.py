@@ -60,6 +60,22 @@ def _from_host(outer: Tensor, inner: Tensor, user: Instruction, body: list[Instr
     return on_device
 
 
+def reshape_pooled(program: Program) -> None:
+    """TT-NN pools a large image in DRAM slice by slice, and then returns the pixels as NHWC and not
+    in one row. A reshape, which moves nothing, makes both ways give the declared shape."""
+    instructions = []
+    for step in program.instructions:
+        instructions.append(step)
+        if step.op is ops.MAX_POOL2D and step.inputs[0].spec.memory == DRAM:
+            (flat,) = step.outputs
+            step.outputs = [Tensor(flat.spec, flat.static)]
+            attrs = {"shape": flat.spec.shape}
+            instructions.append(
+                Instruction(ops.RESHAPE, [*step.outputs], [flat], attrs, step.location)
+            )
+    program.instructions = instructions
+
+
 def add_deallocations(program: Program) -> None:
     """Arguments, results and cached tensors are not the program's to free."""
     seen = {*program.inputs, *program.outputs}

@@ -1,6 +1,7 @@
 """`ttweave check`: a module on TT-NN's mock device, which validates and allocates, and computes
 nothing."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ def _essentials(config: Any) -> tuple[Any, ...]:
 class Checker(DeviceExecutor):
     def __init__(self, module: Module) -> None:
         super().__init__(module, self.compare)
+        steps = [step for program in module.programs for step in program.instructions]
+        self.reshaped = {step.inputs[0] for step in steps if step.op is ops.RESHAPE}
 
     def compare(self, instruction: Instruction, results: Sequence[Any]) -> None:
         """tt-mlir's debug runtime insists that each result is as the binary declares it."""
@@ -35,7 +38,10 @@ class Checker(DeviceExecutor):
             place = result.memory_config() if on_device else None
             found = [result.dtype, result.layout, place and _essentials(place)]
             declared = [dtype, layout, config and _essentials(config)]
-            if instruction.op not in (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS):
+            if instruction.op is ops.MAX_POOL2D and tensor in self.reshaped:  # it may be NHWC
+                found.append((result.logical_volume(), result.shape[-1]))
+                declared.append((math.prod(spec.shape), spec.shape[-1]))
+            elif instruction.op not in (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS):
                 found.append(tuple(result.shape))
                 declared.append(spec.shape)
             if found != declared:
