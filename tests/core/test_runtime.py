@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import networks
 import numpy as np
@@ -64,6 +65,18 @@ def test_wrong_inputs_are_refused(arrays, named, reason):
 def test_another_type_is_taken_if_nothing_changes():
     (result,) = ttweave.compile(jnp.negative, np.zeros(2, np.int32)).run([1, -2])
     assert_agrees(result, np.array([-1, 2], np.int32))
+
+
+def test_int64_may_overflow_in_a_branch_that_is_not_taken(device):
+    a, b = np.array([15, -15, 15, -15]) * 10**8, np.array([2, -2, -2, 2]) * 10**9
+    with jax.enable_x64():
+        model = ttweave.compile(lambda a, b: (a % b, jnp.where(a < 0, a + b, a - b)), a, b)
+    loaded = model.load(device)
+    with pytest.raises(CompileError, match="exceeds the 32 bits"):
+        loaded.run(a, b)
+    a, b = a[::3], b[::3]
+    rest, nearer = loaded.run(np.tile(a, 2), np.tile(b, 2))
+    assert (rest[:2].tolist(), nearer[:2].tolist()) == ((a % b).tolist(), [-5 * 10**8, 5 * 10**8])
 
 
 def test_int64_is_exact_or_refused(device):

@@ -125,7 +125,7 @@ def in_device_type(node: Value) -> Value | None:
     if node.op not in _WRAPPING or (exact and low <= exact[0] and exact[1] <= high):
         return retyped(result, dtype)
     if dtype.bits == 64 and node.op in _GROWING:
-        check_fits(_no_overflow(node, operands, result) & (result >= low))
+        check_fits(_or_unselected(_no_overflow(node, operands, result) & (result >= low), node))
     return wrapped(result, dtype)
 
 
@@ -156,6 +156,15 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
     estimate = tt.where(b < 0, 0, (ops.SHIFT_RIGHT(a, tt.full_like(a, 1)) / b) * 2)
     short = (a - estimate * b) ^ SIGN_BIT >= b ^ SIGN_BIT
     return tt.where(tt.equal(b, 0), -1, estimate + retyped(short, I32))
+
+
+def _or_unselected(holds: Value, node: Value) -> Value:
+    """An overflow does no harm in the branch that a `where` passes over, as in Python's `a % b`."""
+    user = next(iter(node.users))
+    if len(node.users) > 1 or user.op is not ops.WHERE or user.operands.count(node) > 1:
+        return holds
+    condition, first, _ = user.operands
+    return holds | (~condition if node is first else condition)
 
 
 def _no_overflow(node: Value, operands: list[Value], result: Value) -> Value:
