@@ -9,7 +9,7 @@ import math
 import random
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import jax
@@ -232,11 +232,14 @@ class Program:
         return small(lax.conv_general_dilated(x, kernel, (stride, stride), "SAME"))
 
 
-def compare(seed, device="host", levels=(0, 2)):
+def compare(seed, device="host", levels=(0, 2), *, op_by_op=False):
     """Raises if a level disagrees with XLA. Returns the last executable."""
     program = Program(seed)
     lowered = jax.jit(program, keep_unused=True).lower(*program.inputs)
-    expected = lowered.compile({"xla_backend_optimization_level": 0})(*program.inputs)
+    if op_by_op:
+        expected = program(*map(jnp.asarray, program.inputs))
+    else:
+        expected = lowered.compile({"xla_backend_optimization_level": 0})(*program.inputs)
     for level in levels:
         executable = ttweave.compile(lowered, opt_level=level)
         for actual, wanted in zip(
@@ -252,7 +255,7 @@ def check(executable, quick):
         return ttweave.check(Path(folder, "graph.ttnn"), quick=quick)
 
 
-def failures(seeds, options):
+def failures(seeds, options, op_by_op):
     found = 0
     for seed in seeds:
         try:
@@ -260,12 +263,32 @@ def failures(seeds, options):
                 program = Program(seed)
                 check(ttweave.compile(program, *program.inputs), options.check == "quick")
             else:
-                compare(seed, options.device, (0, 2) if options.device == "host" else (2,))
+                levels = (0, 2) if options.device == "host" else (2,)
+                compare(seed, options.device, levels, op_by_op=op_by_op)
         except Exception as error:
             found += 1
             print(seed, type(error).__name__, " ".join(str(error).split())[:500], flush=True)
     print(f"seeds {seeds[0]} to {seeds[-1]}: {found} failed", flush=True)
     return found
+
+
+def failures_apart(seeds, options, op_by_op=False):
+    """In a child process, since XLA's compiler crashes on a rare program. That one is then held to
+    XLA's results op by op, and fails if that crashes too."""
+    try:
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            return pool.submit(failures, seeds, options, op_by_op).result()
+    except BrokenProcessPool:
+        if len(seeds) > 1:
+            return sum(failures_apart(part, options) for part in split(seeds, -(-len(seeds) // 4)))
+        print(
+            seeds[0], "crashed" if op_by_op else "crashed as a whole; trying op by op", flush=True
+        )
+        return op_by_op or failures_apart(seeds, options, op_by_op=True)
+
+
+def split(seeds, size):
+    return [seeds[start : start + size] for start in range(0, len(seeds), size)]
 
 
 if __name__ == "__main__":
@@ -276,9 +299,6 @@ if __name__ == "__main__":
     parser.add_argument("--check", choices=["quick", "full"], help="only check, on the mock device")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
-    batches = [seeds[start : start + 250] for start in range(0, len(seeds), 250)]
-    # A process that has had XLA compile thousands of programs crashes, so each batch has its own.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        failed = sum(pool.map(partial(failures, options=options), batches))
+    failed = sum(failures_apart(batch, options) for batch in split(seeds, 250))
     print(f"{options.count - failed} passed, {failed} failed")
     raise SystemExit(bool(failed))
