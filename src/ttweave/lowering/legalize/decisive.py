@@ -15,6 +15,7 @@ from ttweave.canonical_ir.types import F16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.floats import any_power, rough_quotient
+from ttweave.lowering.legalize.integers import power_by_squaring
 from ttweave.optimize.driver import Rules, rewrite
 from ttweave.optimize.matching import is_power_of_two
 
@@ -82,10 +83,7 @@ def _root(x: Value) -> Value:
 def _power(x: Value, y: Value) -> Value:
     """A small whole power of a whole number is found by squaring, so is exact if it fits."""
     whole = tt.equal(tt.floor(x), x) & tt.equal(tt.floor(y), y) & (y >= 0) & (y < 2**_EXPONENT_BITS)
-    exponent, product, square = tt.cast(tt.where(whole, y, 0), I32), tt.full_like(x, 1), x
-    for bit in range(_EXPONENT_BITS):
-        product = tt.where(tt.not_equal(exponent & (1 << bit), 0), product * square, product)
-        square = square * square
+    product = power_by_squaring(x, tt.cast(tt.where(whole, y, 0), I32), _EXPONENT_BITS)
     return tt.where(whole, product, any_power(x, y))
 
 

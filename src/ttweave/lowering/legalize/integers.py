@@ -57,15 +57,21 @@ def shift(node: Value) -> Value | None:
 
 @RULES.on(ops.POW)
 def power(node: Value) -> Value | None:
-    """By repeated squaring. A negative power is 0, unless the base is 1 or -1."""
+    """A negative power is 0, unless the base is 1 or -1."""
     if node.dtype is not I32:
         return None
     base, exponent = node.operands
-    square, result = base, tt.full_like(node, 1)
-    for bit in range(31):
+    vanishes = (exponent < 0) & tt.not_equal(tt.abs(base), 1)
+    return tt.where(vanishes, 0, power_by_squaring(base, exponent, 31))
+
+
+def power_by_squaring(base: Value, exponent: Value, bits: int) -> Value:
+    """Of any base, to the power of the int32 exponent's low `bits`."""
+    square, result = base, tt.full_like(base, 1)
+    for bit in range(bits):
         result = result * tt.where(tt.equal(exponent & 2**bit, 0), 1, square)
         square = square * square
-    return tt.where((exponent < 0) & tt.not_equal(tt.abs(base), 1), 0, result)
+    return result
 
 
 @RULES.on(ops.SIGN)
