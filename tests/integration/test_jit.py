@@ -93,6 +93,7 @@ def test_a_method_and_its_saved_program(tmp_path):
         (lambda: ttweave.jit(layer)({"w": W}, "text"), "must hold arrays"),
         (lambda: ttweave.jit(layer, static_argnums=2)({"w": W}, X, []), "hashable"),
         (lambda: ttweave.jit(lambda x: x if x.sum() else -x)(X), "could not trace"),
+        (lambda: ttweave.jit(lambda x: jax.debug.print("{}", x) or x)(X), "Callbacks such as"),
     ],
 )
 def test_refusals(call, message):

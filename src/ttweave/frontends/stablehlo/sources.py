@@ -121,12 +121,17 @@ def _from_function(function: Any, examples: Sequence[Any]) -> Source:
     import jax
 
     try:
-        lowered = (
-            jax.jit(function, keep_unused=True).trace(*examples).lower(lowering_platforms=("tpu",))
-        )
+        traced = jax.jit(function, keep_unused=True).trace(*examples)
     except TypeError as error:
         raise CompileError(
             f"JAX could not trace the function with these example inputs: {error}"
+        ) from error
+    try:
+        lowered = traced.lower(lowering_platforms=("tpu",))
+    except (NotImplementedError, ValueError) as error:
+        raise CompileError(
+            f"JAX could not lower the function for an accelerator ({error}). Callbacks such as "
+            "jax.debug.print cannot be compiled; keep them outside it"
         ) from error
     try:
         names = list(inspect.signature(function).parameters)
