@@ -297,7 +297,7 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
     if not ((checkout := os.environ.get(variable)) and shutil.which("flatc")):
         pytest.skip(f"needs flatc, and a tt-mlir checkout in {variable}")
     target = {"schema": checkout, "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64}
-    from core.test_known_faults import every_kind
+    from core.test_fault_sweep import in_jax
 
     from ttweave.device_ir.collectives import COLLECTIVES
     from ttweave.device_ir.ops import DEVICE_OPS
@@ -337,7 +337,7 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
         (networks.encoder(jnp.bfloat16), tokens, tokens),
         (networks.decoder(jnp.bfloat16), sample((1, 32, 128), jnp.bfloat16)),
         (networks.resnet(jnp.bfloat16), sample((2, 3, 32, 32), jnp.bfloat16)),
-        (every_kind, X, X, np.zeros(3, np.int32)),
+        (in_jax, X, X, np.zeros(3, np.int32)),
         (functions, X, np.ones((3, 3), np.int32)),
         (
             lambda i, k: (i.sum(0), jax.lax.conv(k, k * 2, (1, 1), "SAME")),

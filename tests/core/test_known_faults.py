@@ -1,4 +1,4 @@
-"""Kinds of graph that other compilers got wrong, over element types, tile edges and ranks."""
+"""Small graphs that other compilers got wrong, as JAX and StableHLO spell them."""
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,6 @@ from support import assert_like_jax, sample
 import ttweave
 
 F32, BF16, I32 = np.float32, jnp.bfloat16, np.int32
-DTYPES = [F32, BF16, np.float16, I32, np.uint32, np.int16, np.uint8, np.bool_]
-EDGES = [(1, 1), (31, 33), (32, 32), (33, 1), (2, 257)]
-RANKS = [(2, 3, 1, 2, 2, 3, 5)[7 - rank :] for rank in range(8)]
-EMPTY = [(0,), (3, 0), (0, 33)]
 
 
 def run(function, *arrays, device):
@@ -158,42 +154,6 @@ def test_scalar_on_the_left(device):
 @pytest.mark.parametrize("dtype", [F32, I32])
 def test_remainder_takes_the_dividends_sign(dtype, device):
     assert run(lax.rem, dtype(-7), dtype(3), device=device) == -1
-
-
-def every_kind(x, y, index):
-    """Sums, comparisons, picks, writes, pads, slices, pools and broadcasts of one tensor."""
-    number = x.astype(I32) if x.dtype == bool else x
-    # Floats are made whole and small, so that their sum does not depend on its order.
-    terms = jnp.sign(number) if jnp.issubdtype(x.dtype, jnp.floating) else number
-    results = [
-        jnp.where(x < y, x, y),
-        jnp.broadcast_to(x, (2, *x.shape)[-max(x.ndim, 1) - (x.ndim < 7) :]),
-        x.T,
-    ]
-    for axis in {0, x.ndim - 1} if x.ndim else ():
-        edges = [(1, 2, 0) if a == axis else (0, 0, 0) for a in range(x.ndim)]
-        results += [
-            terms.sum(axis),
-            jnp.concatenate([x, y], axis),
-            lax.pad(x, jnp.ones((), x.dtype), edges),
-        ]
-        results += [x[(slice(None),) * axis + (slice(None, None, -3),)]]
-    if x.size and x.ndim:
-        results += [
-            x.max(-1),
-            number.argmax(-1),
-            x[index % len(x)],
-            terms.at[index % len(x)].add(terms[0]),
-        ]
-        results += [lax.dynamic_update_slice_in_dim(x, y[..., :1], index[1], -1)]
-    return results
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [*EDGES, *RANKS, *EMPTY], ids=str)
-def test_every_kind(dtype, shape, device):
-    arrays = sample(shape, dtype), sample(shape, dtype, 1), np.array([0, 1, 1], I32)
-    assert_like_jax(every_kind, *arrays, device=device, tolerance=0)
 
 
 def _convolve(x):

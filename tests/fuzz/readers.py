@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import networks
 import numpy as np
 from core.test_binary import CACHE_UPDATE
-from core.test_known_faults import every_kind
+from core.test_fault_sweep import in_jax
 from forge_frontend import test_modules, test_ops, test_weights
 from forge_frontend.oracle import as_array, evaluate
 from forge_frontend.writing import LAYOUTS, module
@@ -92,7 +92,7 @@ def binary_seeds(folder):
         (lambda x: jnp.tanh(x @ X.T.cumsum(0)) + 1, [X], {}),
         (lambda x, i: jax.nn.softmax(x[i].astype(jnp.bfloat16)), [X, tokens], other),
         (lambda x: jnp.tanh(x).sum(0), [X], {"mesh": "1x2"}),
-        (every_kind, [X, X, tokens], {}),
+        (in_jax, [X, X, tokens], {}),
         (convolution, [image], {}),
         (networks.decoder(jnp.bfloat16), [np.ones((1, 32, 128), jnp.bfloat16)], {}),
         (CACHE_UPDATE, [], {}),

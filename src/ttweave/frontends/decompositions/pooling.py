@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import I32, I64
 
 Sizes = Sequence[int]
 
@@ -35,7 +36,14 @@ def max_pool(x: Value, window: Sizes, stride: Sizes, edges: tt.Edges, dilation: 
             [dilation[axis] for axis in plane],
         )
         return tt.permute(pooled, tt.inverse(order))
-    return tt.reduce_windows(tt.maximum, x, x.dtype.lowest, window, stride, edges, dilation)
+    fill = x.dtype.lowest
+    meets_input = all(
+        max(edge) <= 0 or (step == 1 and max(edge) < size)
+        for edge, step, size in zip(edges, dilation, window, strict=True)
+    )
+    if x.dtype is I64 and x.size and meets_input and not x.static:  # the device holds no lower one
+        fill = I32.lowest
+    return tt.reduce_windows(tt.maximum, x, fill, window, stride, edges, dilation)
 
 
 def sum_pool(x: Value, window: Sizes, stride: Sizes, edges: tt.Edges, dilation: Sizes) -> Value:

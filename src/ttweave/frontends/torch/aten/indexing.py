@@ -9,7 +9,7 @@ import numpy as np
 from ttweave.canonical_ir import Operand, Value, known
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
-from ttweave.canonical_ir.types import BOOL, I32, I64, U8, DType
+from ttweave.canonical_ir.types import BOOL, I32, I64, U8
 from ttweave.errors import CompileError
 from ttweave.frontends.torch.aten import shapes
 from ttweave.frontends.torch.aten.pointwise import add, div, masked_fill, mul
@@ -152,16 +152,12 @@ def scatter_add(x: Value, dim: int, index: Value, source: Value) -> Value:
     return scatter(x, dim, index, source, reduce="sum")
 
 
-def _identity(reduce: str, dtype: DType) -> float:
-    return {"prod": 1, "amax": dtype.lowest, "amin": dtype.highest}.get(reduce, 0)
-
-
 @converts("scatter_reduce")
 def scatter_reduce(
     x: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool
 ) -> Value:
-    if not include_self:
-        x = scatter(x, dim, index, _identity(reduce, x.dtype))
+    if not include_self:  # an extremum may start from any of its own candidates
+        x = scatter(x, dim, index, {"prod": 1, "sum": 0, "mean": 0}.get(reduce, source))
     total = scatter(x, dim, index, source, reduce=reduce)
     if reduce != "mean":
         return total
