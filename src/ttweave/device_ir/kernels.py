@@ -8,6 +8,7 @@ lowering that leans on a kernel for more than it gives fails without a device.
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ttweave.canonical_ir import ops
@@ -18,12 +19,20 @@ from ttweave.device_ir.program import TILE, tiles
 _INT32_MIN = -(2**31)
 
 
+def flushed(x: Array) -> Array:
+    """What is left of floats in the matrix unit's registers, which all bfloat16 passes through:
+    a NaN is an infinity, and a denormal or a negative zero is zero."""
+    limits = ml_dtypes.finfo(x.dtype)
+    bits, sign = x.view(f"u{x.itemsize}"), 1 << limits.bits - 1
+    smallest = 1 << limits.nmant
+    size, infinity = bits & (sign - 1), sign - smallest
+    kept = (np.minimum(size, infinity) | (bits & sign)) * (size >= smallest)
+    return np.asarray(kept).view(x.dtype)
+
+
 def nineteen_bits(x: Array) -> Array:
-    """What is left of float32 in the matrix unit's registers: 10 bits of mantissa, no NaN, no
-    denormal and no negative zero."""
-    kept = (x.view(np.int32) & -(1 << 13)).view(np.float32)
-    kept = np.where(np.isnan(x), np.copysign(np.float32(np.inf), x), kept)
-    return np.where(np.abs(kept) < 2.0**-126, np.float32(0), kept)
+    """Those registers also keep only 10 bits of a float32's mantissa."""
+    return (flushed(x).view(np.int32) & -(1 << 13)).view(np.float32)
 
 
 def _kernel(name: str, like: Op, evaluate: Callable[..., Any] | None = None) -> Op:
@@ -133,6 +142,9 @@ SHIFT_RIGHT = _kernel(
 )
 MAX = _kernel("max", ops.MAX, _max)
 ATTENTION = _kernel("scaled_dot_product_attention", ops.ATTENTION)
+ROW_MAJOR_EMBEDDING = _kernel("row_major_embedding", ops.EMBEDDING)
+"""Leaves its rows out of tiles, and so keeps their every bit."""
+
 ROOTS = {op: _root(op) for op in (ops.SQRT, ops.RSQRT)}
 LOSING_NAN = {
     op: _losing_nan(op, instead)

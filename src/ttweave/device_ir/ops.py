@@ -188,7 +188,7 @@ TO_DEVICE = DeviceOp("to_device", [Demand(tiled=None, on_host=True)], takes_devi
 FROM_DEVICE = DeviceOp("from_device", [_ANY_LAYOUT])
 TO_LAYOUT = DeviceOp("to_layout", [_ANYWHERE])
 TYPECAST = DeviceOp("typecast", [_ANY_LAYOUT])
-BITCAST = DeviceOp("bitcast_convert", [_NUMBERS])
+BITCAST = DeviceOp("bitcast_convert", [_NUMBERS._replace(tiled=None)])
 
 CLAMP = DeviceOp("clamp_scalar", [_INTEGERS], {"min": "scalar", "max": "scalar"})
 

@@ -33,9 +33,11 @@ def lower(
         graph, system = mesh.local_graph(source), mesh.system_of(source.mesh, system, options)
     results = signature.declare_results(graph)
     limits = signature.index_limits(graph)
-    legalize(graph, fuse=options.opt_level > 0, lacking=options.lacking)
+    wide = legalize(graph, fuse=options.opt_level > 0, lacking=options.lacking)
     show(graph)
-    emitter = Emitter(optimise=options.opt_level > 0, block_weights=options.precision == "bfp8")
+    emitter = Emitter(
+        wide, optimise=options.opt_level > 0, block_weights=options.precision == "bfp8"
+    )
     signature.declare_state(graph, emitter)
     _select([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
     ports, outputs = signature.bind_results(graph, results, emitter)

@@ -4,7 +4,7 @@ from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, I32, Array, integer_type
 from ttweave.device_ir.ops import MAX_RANK
-from ttweave.device_ir.program import Port, Tensor
+from ttweave.device_ir.program import BFLOAT16, Port, Tensor
 from ttweave.errors import CompileError, Location
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
@@ -132,9 +132,9 @@ def _returned(value: Value, emitter: Emitter) -> Tensor:
     form = emitter.existing(value)
     if form and value.rank > MAX_RANK:
         return emitter.need(value, form.shape, tiled=form.tiled)
-    ready = (
-        form and form.shape == matrix_shape(value.shape) and form.storage == emitter.storage(value)
-    )
+    # Putting bfloat16 into tiles would cost it its NaNs.
+    shaped = form and (form.shape == matrix_shape(value.shape) or form.storage == BFLOAT16)
+    ready = form and shaped and form.storage == emitter.storage(value)
     return emitter.need(value, tiled=form.tiled if form and ready else True)
 
 

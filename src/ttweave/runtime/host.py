@@ -14,7 +14,7 @@ from ttweave.device_ir import ops
 from ttweave.device_ir.collectives import COLLECTIVES
 from ttweave.device_ir.program import BFLOAT8, STORAGES, Instruction, Module, Program, Spec, Tensor
 from ttweave.errors import CompileError
-from ttweave.runtime.host_kernels import KERNELS, block_rounded
+from ttweave.runtime.host_kernels import KERNELS, block_rounded, compute
 
 _UNSHAPED = (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS)  # their shape is TT-NN's own affair
 _MALFORMED = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
@@ -102,7 +102,7 @@ def _execute_on_mesh(instruction: Instruction, tensors: list[Any], mesh: Mesh) -
 
 
 def execute(instruction: Instruction, arrays: Sequence[Array]) -> list[Array]:
-    return _as_declared(instruction, KERNELS[instruction.op](instruction, *arrays))
+    return _as_declared(instruction, compute(instruction, arrays))
 
 
 def _as_declared(instruction: Instruction, computed: Any) -> list[Array]:

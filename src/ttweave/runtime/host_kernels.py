@@ -1,17 +1,17 @@
 """Each TT-NN op on the host, in terms of the canonical op or the kernel that defines it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import OPS, Dense, Op
-from ttweave.canonical_ir.types import Array, dtype_of, tensor_type
+from ttweave.canonical_ir.types import BF16, Array, dtype_of, tensor_type
 from ttweave.device_ir import collectives, kernels, ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.printer import constant_array
-from ttweave.device_ir.program import STORAGES, Instruction
+from ttweave.device_ir.program import BFLOAT16, STORAGES, Instruction
 
 Kernel = Callable[..., Any]
 
@@ -84,6 +84,11 @@ def _norm(op: Op) -> Kernel:
     return lambda i, x, *affine: _apply(op, i, x, *(row.ravel() for row in affine))
 
 
+def _finite(scores: Array) -> Any:
+    """The kernels take an infinity as a large number, so a row of -inf gets equal weights."""
+    return np.nan_to_num(scores.astype(np.float32))
+
+
 def _repeat(instruction: Instruction, x: Array) -> Array:
     counts = instruction.attrs["repeat_dims"]
     if all(1 in pair for pair in zip(counts, x.shape, strict=True)):
@@ -119,8 +124,8 @@ def block_rounded(x: Array) -> Array:
 KERNELS: dict[DeviceOp, Kernel] = {
     **{op: _by_name(op) for op in (*ops.UNARY, *ops.BINARY, ops.WHERE)},
     **{op: _by_name(op) for op in (ops.RESHAPE, ops.PERMUTE, ops.SLICE, ops.CONCAT)},
-    **{op: _by_name(op) for op in (ops.EMBEDDING, ops.GATHER, ops.CUMSUM, ops.SOFTMAX)},
-    **{op: _by_name(op) for op in (ops.SUM, ops.MEAN, ops.MAX, ops.MIN, ops.ATTENTION)},
+    **{op: _by_name(op) for op in (ops.EMBEDDING, ops.GATHER, ops.CUMSUM)},
+    **{op: _by_name(op) for op in (ops.SUM, ops.MEAN, ops.MAX, ops.MIN)},
     **{
         op: _by_name(op) for op in (ops.ADD_RMS_NORM, ops.ROTARY, ops.SPLIT_HEADS, ops.CONCAT_HEADS)
     },
@@ -147,6 +152,32 @@ KERNELS: dict[DeviceOp, Kernel] = {
     ops.PREPARE_WEIGHTS: lambda _, w: w.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2),
     ops.PREPARE_BIAS: _unchanged,
     ops.MAX_POOL2D: _max_pool2d,
+    ops.SOFTMAX: lambda i, x: _apply(ttir.SOFTMAX, i, _finite(x)),
+    ops.ATTENTION: lambda i, q, k, v, *masks: _apply(
+        kernels.ATTENTION, i, q, k, v, *map(_finite, masks)
+    ),
     ops.LAYER_NORM: _norm(ttir.LAYER_NORM),
     ops.RMS_NORM: _norm(ttir.RMS_NORM),
 }
+
+_COPYING = {ops.FULL, ops.CONSTANT, ops.TO_DEVICE, ops.FROM_DEVICE, ops.RESHAPE, ops.SCATTER}
+_COPYING |= {ops.UPDATE_CACHE, ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS}
+_READING_AS_STORED = (ops.BITCAST, ops.EMBEDDING, ops.MATMUL, ops.LINEAR, ops.CONV2D)
+_ON_MATRIX_UNIT = [ops.DEVICE_OPS[name] for name in ("add", "subtract", "multiply")]
+
+
+def compute(instruction: Instruction, arrays: Sequence[Array]) -> Any:
+    """Runs the kernel. Unless it only copies, bfloat16 loses its NaNs on the way in and out. Some
+    slices and permutes do copy, but lowering may not count on which."""
+    op, kernel = instruction.op, KERNELS[instruction.op]
+    if op in _COPYING or (op is ops.EMBEDDING and not instruction.outputs[0].spec.tiled):
+        return kernel(instruction, *arrays)
+    if op not in _READING_AS_STORED:
+        arrays = [kernels.flushed(x) if x.dtype == BF16.numpy else x for x in arrays]
+    result = kernel(instruction, *arrays)
+    if len(instruction.outputs) != 1 or instruction.outputs[0].spec.storage != BFLOAT16:
+        return result
+    if op in _ON_MATRIX_UNIT:  # there, inf - inf and 0 * inf are 0
+        result = np.where(np.isnan(result), np.zeros((), result.dtype), result)
+    with np.errstate(all="ignore"):
+        return kernels.flushed(result.astype(BF16.numpy, copy=False))

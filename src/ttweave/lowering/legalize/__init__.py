@@ -7,7 +7,7 @@ float32 and bfloat16; the other modules replace what TT-NN lacks or gets wrong f
 
 from collections.abc import Collection
 
-from ttweave.canonical_ir import Graph
+from ttweave.canonical_ir import Graph, Value
 from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
     casts,
@@ -20,6 +20,7 @@ from ttweave.lowering.legalize import (
     neural,
     products,
     reductions,
+    widening,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
@@ -28,10 +29,13 @@ _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + float
 _RULES += reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 
 
-def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> None:
-    """`lacking` names the device ops that the target runtime does not have."""
+def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> set[Value]:
+    """`lacking` names the device ops that the target runtime does not have. Returns the bfloat16
+    arguments and constants that must be uploaded in float32."""
+    wide = widening.widen_fragile(graph)
     if fuse:
         recent = ADD_RMS_NORM.name not in lacking
         rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)
     decisive.correct_decisive(graph)
     rewrite(graph, _RULES)
+    return wide

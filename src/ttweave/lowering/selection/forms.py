@@ -6,6 +6,7 @@ made when they are first asked for, and kept. Values that hold the same numbers 
 argument or a constant is simply declared in the first form that is asked of it.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -59,9 +60,11 @@ class _Held:
 
 
 class Emitter:
-    """Collects instructions. `inputs` has the tensor of each argument or large constant in use."""
+    """Collects instructions. `inputs` has the tensor of each argument or large constant in use.
+    Those in `wide` are declared in float32."""
 
-    def __init__(self, *, optimise: bool, block_weights: bool) -> None:
+    def __init__(self, wide: Collection[Value], *, optimise: bool, block_weights: bool) -> None:
+        self.wide = wide
         self.optimise = optimise
         self.block_weights = block_weights
         self.instructions: list[Instruction] = []
@@ -141,7 +144,7 @@ class Emitter:
         """An input keeps its own shape, for callers that use tt-mlir's runtime."""
         if leaf.op not in (ttir.ARGUMENT, ttir.CONSTANT):
             raise CompileError(f"{leaf.op} on {leaf.type} has no TT-NN lowering", leaf.location)
-        storage = natural_storage(leaf.dtype)
+        storage = FLOAT32 if leaf in self.wide else natural_storage(leaf.dtype)
         if leaf.dtype.is_bool or (storage, wanted.storage) == (INT32, UINT32):
             storage = wanted.storage
         shape = (

@@ -114,7 +114,7 @@ def as_rows(value: Value) -> Shape:
     return value.size // value.shape[-1], value.shape[-1]
 
 
-@selects(ttir.EMBEDDING)
+@selects(ttir.EMBEDDING, kernels.ROW_MAJOR_EMBEDDING)
 def embedding(e: Emitter, node: Value) -> Tensor:
     index, table = node.operands
     form = e.existing(index)
@@ -122,7 +122,8 @@ def embedding(e: Emitter, node: Value) -> Tensor:
     shape = (index.size // tokens, tokens)
     tiled = bool(form and form.tiled and form.shape == shape)
     inputs = [e.need(index, shape, UINT32, tiled=tiled), e.need(table, tiled=False)]
-    return e.emit(ops.EMBEDDING, inputs, Spec((*shape, table.shape[1]), BFLOAT16))
+    rows = Spec((*shape, table.shape[1]), BFLOAT16, node.op is ttir.EMBEDDING)
+    return e.emit(ops.EMBEDDING, inputs, rows)
 
 
 @selects(ttir.GATHER)

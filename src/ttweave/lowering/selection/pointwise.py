@@ -85,7 +85,11 @@ def elementwise(e: Emitter, node: Value) -> Tensor:
 
 @selects(kernels.TYPECAST, kernels.BITCAST)
 def cast(e: Emitter, node: Value) -> Tensor:
-    inputs, shape = _inputs(e, node, e.storage(node.operands[0]))
+    (x,) = node.operands
+    if x.op is kernels.ROW_MAJOR_EMBEDDING and node.op is kernels.BITCAST:
+        rows = next(iter(e.held[x].forms.values()))
+        return e.emit(ops.BITCAST, [rows], rows.spec._replace(storage=UINT16))
+    inputs, shape = _inputs(e, node, e.storage(x))
     storage = UINT16 if node.dtype is U16 else natural_storage(node.dtype)
     return e.emit(
         ops.TYPECAST if node.op is kernels.TYPECAST else ops.BITCAST, inputs, Spec(shape, storage)

@@ -1,0 +1,139 @@
+"""Finds the floats whose NaN or negative zero a caller would miss, were they lost.
+
+A compute core turns a bfloat16 NaN into an infinity and -0.0 into 0.0, even to transpose them.
+float32 keeps both, for twice the bytes and a rounding after each sum or product. That is paid for:
+
+- a result that comes from the arguments by anything but adding and multiplying;
+- the work from a function that can make a NaN, such as `sqrt`, to a result;
+- all the work from the arguments to a comparison, an index or an integer;
+- all the work behind a test for NaN.
+
+Products and fused kernels lose a NaN whatever they are given, so nothing before one counts, and
+after one only a test for NaN does. That leaves the layers of a network in bfloat16.
+"""
+
+from collections.abc import Callable
+
+from ttweave.canonical_ir import Role, Value, ops, splat
+from ttweave.canonical_ir.graph import FOLD_LIMIT
+from ttweave.canonical_ir.op import OPS
+from ttweave.canonical_ir.types import BF16, DType
+from ttweave.device_ir import kernels
+
+SHOWING = (ops.OUTPUT, ops.PRINT)
+
+_PICKING = {ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN, ops.RELU, ops.RELU6, ops.SORT}
+_EXACT = _PICKING | {ops.ABS, ops.NEG, ops.SIGN, ops.FLOOR, ops.CEIL}
+_PARTIAL = {ops.SQRT, ops.RSQRT, ops.LOG, ops.LOG1P, ops.ACOS, ops.ASIN, ops.POW}
+_ARITHMETIC = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SCATTER}
+_ARITHMETIC |= {ops.SUM, ops.MEAN, ops.PROD, ops.CUMSUM}
+_KEEPING_NAN = {op for op in OPS.values() if (op.elementwise or op.moves) and not op.collective}
+_KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.ARGMAX, *_PICKING, *_ARITHMETIC}
+
+
+def fragile_nodes(nodes: list[Value]) -> list[Value]:
+    """Those floats, and the decisions that are taken on them, operands first."""
+    after_products = _descendants(nodes, _loses_nan)
+    found: dict[Value, None] = {}
+    for node in reversed(_seen(nodes, after_products)):
+        inherits = any(x in found for x in _float_operands(node))
+        if inherits or _is_origin(node) or (node in after_products and not is_exact(node)):
+            found[node] = None
+    return list(found)
+
+
+def dtype_of(node: Value) -> DType:
+    """That of a sort is its values'."""
+    return (node.operands[0] if node.op is ops.SORT else node).type.dtype
+
+
+def unreshaped(x: Value) -> Value:
+    while x.op is ops.RESHAPE:
+        x = x.operands[0]
+    return x
+
+
+def is_exact(node: Value) -> bool:
+    """Whether the op never rounds."""
+    if node.op is ops.SCATTER:
+        return node.attrs["scatter_reduce_type"] not in ("sum", "prod")
+    return node.op.moves or node.op in _EXACT or not node.operands
+
+
+def is_state(node: Value) -> bool:
+    return node.op is ops.ARGUMENT and node.attrs["argument"].role is Role.STATE
+
+
+def reads_uploaded_table(node: Value) -> bool:
+    """Whether it looks up rows of a bfloat16 table that no kernel has touched."""
+    if node.op is not ops.EMBEDDING or node.dtype is not BF16:
+        return False
+    table = unreshaped(node.operands[1])
+    return not table.operands and not is_state(table)
+
+
+def _float_operands(node: Value) -> list[Value]:
+    return [x for x in node.operands if dtype_of(x).is_float]
+
+
+def _loses_nan(node: Value) -> bool:
+    """A write into state counts, since the state stays in bfloat16, and may be a large cache."""
+    return node.op not in _KEEPING_NAN or (node.op is ops.SCATTER and is_state(node.operands[0]))
+
+
+def _is_partial(node: Value) -> bool:
+    """Whether it can make a NaN of finite numbers."""
+    if node.op in (ops.DIV, ops.REMAINDER):
+        return not splat(node.operands[1])
+    return node.op in _PARTIAL
+
+
+def _is_origin(node: Value) -> bool:
+    if node.op is ops.CONSTANT:
+        array = node.attrs["value"].array
+        return node.size > FOLD_LIMIT or kernels.flushed(array).tobytes() != array.tobytes()
+    if node.op is ops.ARGUMENT or (node.op is ops.BITCAST and node.dtype.is_float):
+        return True
+    return _is_partial(node) or reads_uploaded_table(node)
+
+
+def _descendants(nodes: list[Value], starts: Callable[[Value], bool]) -> set[Value]:
+    """The floats for which `starts` holds, and those that are computed from them."""
+    found: set[Value] = set()
+    for node in nodes:
+        if (not found.isdisjoint(node.operands) or starts(node)) and dtype_of(node).is_float:
+            found.add(node)
+    return found
+
+
+def _decides(node: Value, after_products: set[Value]) -> bool:
+    if node.op is not ops.BITCAST and (node in after_products or dtype_of(node).is_float):
+        return False
+    tests_for_nan = node.op in (ops.EQ, ops.NE) and node.operands[0] is node.operands[1]
+    return tests_for_nan or after_products.isdisjoint(node.operands)
+
+
+def _seen(nodes: list[Value], after_products: set[Value]) -> list[Value]:
+    """The nodes through which a NaN would show, users first."""
+    seen: list[Value] = []
+    undefined = _descendants([node for node in nodes if node not in after_products], _is_partial)
+    decisive: dict[Value, bool] = {}  # False for a float that only bears on a result
+    for node in reversed(nodes):
+        if node.op in SHOWING:
+            (shown,) = node.operands
+            moved = unreshaped(shown).op is not ops.ARGUMENT
+            if moved and shown.dtype.is_float and shown not in after_products:
+                decisive.setdefault(shown, False)
+        elif _decides(node, after_products) and _float_operands(node):
+            decisive[node] = True
+        if node not in decisive:
+            continue
+        if _loses_nan(node):
+            seen += [node] * (node.op is ops.SOFTMAX)  # its NaNs can be told from its operand
+            continue
+        arithmetic = node.op in _ARITHMETIC and node.dtype is BF16 and not is_exact(node)
+        if decisive[node] or node in undefined or not arithmetic:
+            seen.append(node)
+            for operand in () if reads_uploaded_table(node) else _float_operands(node):
+                decisive[operand] = decisive[node] or decisive.get(operand, False)
+    return seen

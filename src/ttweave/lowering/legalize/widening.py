@@ -1,0 +1,110 @@
+"""Holds fragile bfloat16 values in float32. Arguments are uploaded and results read as such."""
+
+import math
+
+from ttweave.canonical_ir import Graph, Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.op import Dense
+from ttweave.canonical_ir.types import BF16, F32, I32, U16
+from ttweave.device_ir import kernels
+from ttweave.lowering.legalize.casts import shifted_right
+from ttweave.lowering.legalize.element_types import retyped
+from ttweave.lowering.legalize.fragile import (
+    SHOWING,
+    dtype_of,
+    fragile_nodes,
+    is_exact,
+    is_state,
+    reads_uploaded_table,
+    unreshaped,
+)
+from ttweave.optimize.driver import substitute
+
+
+def widen_fragile(graph: Graph) -> set[Value]:
+    """Rewrites the graph, and returns the arguments and constants to be uploaded in float32."""
+    nodes = [
+        node
+        for node in fragile_nodes(graph.nodes())
+        if node.op is not ops.RESHAPE and BF16 in map(dtype_of, (node, *node.operands))
+    ]
+    widening = _Widening(graph, nodes)
+    for node in nodes:
+        graph.location = node.location
+        widening.add(node)
+    for root in graph.roots:
+        if root.op in SHOWING and widening.is_held_wide(unreshaped(root.operands[0])):
+            shown = widening.wide(root.operands[0])
+            del root.operands[0].users[root]
+            root.operands, shown.users[root] = [shown], None
+    for old, new in reversed(widening.replacements.items()):
+        substitute(old, new)
+    return widening.uploaded
+
+
+class _Widening:
+    def __init__(self, graph: Graph, nodes: list[Value]) -> None:
+        self.widened: dict[Value, Value] = {}
+        self.replacements: dict[Value, Value] = {}
+        self.uploaded = {node for node in nodes if not node.operands and not is_state(node)}
+        self.only_shown = {root for root in graph.roots if root.op in SHOWING}
+        for node in reversed(graph.nodes() if nodes else []):
+            if node.op.moves and node.op.pure and self.only_shown.issuperset(node.users):
+                self.only_shown.add(node)
+
+    def wide(self, x: Value) -> Value:
+        if x.op is ops.RESHAPE:
+            return tt.reshape(self.wide(x.operands[0]), x.shape)
+        return self.widened.get(x) or (retyped(x, F32) if dtype_of(x) is BF16 else x)
+
+    def is_held_wide(self, node: Value) -> bool:
+        """State and looked-up rows are exact in bfloat16, until a kernel reads them."""
+        return node in self.widened and not (is_state(node) or self.looks_up(node))
+
+    def looks_up(self, node: Value) -> bool:
+        return reads_uploaded_table(node) and unreshaped(node.operands[1]) not in self.uploaded
+
+    def add(self, node: Value) -> None:
+        if is_state(node):
+            self.widened[node] = _from_upper_half(tt.bitcast(node, U16))
+        elif self.looks_up(node):
+            rows = self.replacements[node] = kernels.ROW_MAJOR_EMBEDDING(*node.operands)
+            self.widened[node] = _from_upper_half(tt.bitcast(rows, U16))
+        elif node.op is ops.SOFTMAX:
+            largest = tt.max(node.operands[0], node.attrs["dimension"], keep=True)
+            self.widened[node] = tt.where(tt.isfinite(largest), retyped(node, F32), math.nan)
+        elif not node.operands:
+            self.widened[node] = retyped(node, F32)
+        elif dtype_of(node) is not BF16:
+            self.replacements[node] = self.computed(node)
+        elif node.op is ops.SORT:
+            self.widened[node] = self.computed(node)
+        else:
+            result = self.computed(node)
+            # A result is rounded as it is read, on the host.
+            if not (is_exact(node) or self.only_shown.issuperset(node.users)):
+                result = _rounded(result)
+            self.widened[node], self.replacements[node] = result, retyped(result, BF16)
+
+    def computed(self, node: Value) -> Value:
+        """The op on float32 operands."""
+        operands, attrs = [self.wide(x) for x in node.operands], node.attrs
+        if node.op is ops.TYPECAST:
+            return tt.cast(operands[0], F32 if node.dtype is BF16 else node.dtype)
+        if node.op is ops.BITCAST and node.dtype is BF16:
+            return _from_upper_half(tt.bitcast(operands[0], U16))
+        if node.op is ops.BITCAST:
+            bits = retyped(shifted_right(tt.bitcast(operands[0], I32), 16), U16)
+            return tt.bitcast(bits, node.dtype)
+        if node.op is ops.PAD:
+            attrs = attrs | {"value": Dense(attrs["value"].array.astype(F32.numpy))}
+        return node.op(*operands, **attrs)
+
+
+def _from_upper_half(bits: Value) -> Value:
+    return tt.bitcast(retyped(bits, I32) * 65536, F32)
+
+
+def _rounded(x: Value) -> Value:
+    """To the nearest bfloat16, but for what the cast would lose."""
+    return tt.where(tt.abs(x) > 0, retyped(kernels.TYPECAST(x, dtype=BF16), F32), x)
