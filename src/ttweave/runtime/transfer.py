@@ -65,6 +65,6 @@ def stored(port: Port, array: Array, spec: Spec) -> Array:
 def declared(port: Port, array: Array) -> Array:
     """A fresh array of the port's shape and type."""
     dtype = port.dtype.numpy
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         result = np.array(array, f"u{dtype.itemsize}" if port.bits else dtype, order="C")
     return result.view(dtype).reshape(port.shape)
