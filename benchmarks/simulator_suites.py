@@ -4,13 +4,15 @@
 
 Each verdict is appended to LOG.jsonl, and a case that is in there is not run again. Cases go in a
 fixed shuffled order, so a run that was cut short is a fair sample; `--backwards` starts at
-its other end. Needs TT_METAL_SIMULATOR.
+its other end. Needs TT_METAL_SIMULATOR. Exits with 1 if a case crashed, if an integer, a boolean, a
+NaN or an infinity differs, or if under 90% of a suite are right.
 """
 
 import argparse
 import hashlib
 import importlib
 import json
+import math
 import sys
 import tempfile
 from collections import Counter
@@ -32,9 +34,9 @@ def error_of(results, expected):
         elif not np.array_equal(
             np.where(np.isfinite(a), 0, a), np.where(np.isfinite(b), 0, b), True
         ):
-            worst = float("inf")
+            worst = math.inf
         elif (finite := np.isfinite(b)).any():
-            worst = max(worst, np.abs(a - b)[finite].max() / (np.abs(b[finite]).max() or 1))
+            worst = max(worst, np.abs(a[finite] - b[finite]).max() / (np.abs(b[finite]).max() or 1))
     return {"integers differ": inexact, "error": float(worst)}
 
 
@@ -67,17 +69,17 @@ def entries(log):
     return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
 
 
-def report(log):
-    for name in ("stablehlo", "onnx"):
-        found = [entry for entry in entries(log) if entry["suite"] == name]
-        for entry in found:
-            if not entry["verdict"].startswith("right"):
-                print(*list(entry.values())[1:])
-        tally = Counter(entry["verdict"] for entry in found)
-        right = tally["right"] + tally["right frozen"]
-        print(
-            f"{name}: {100 * right / max(len(found), 1):.1f}% right of {len(found)}: {dict(tally)}"
-        )
+def report(log, name):
+    """Prints what is not right, and returns whether the suite passes."""
+    found = {entry["case"]: entry for entry in entries(log) if entry["suite"] == name}.values()
+    for entry in found:
+        if not entry["verdict"].startswith("right"):
+            print(*list(entry.values())[1:])
+    tally = Counter(entry["verdict"] for entry in found)
+    right = 100 * (tally["right"] + tally["right frozen"]) / max(len(found), 1)
+    print(f"{name}: {right:.1f}% right of {len(found)}: {dict(tally)}")
+    gross = any(entry.get("integers differ") or entry.get("error") == math.inf for entry in found)
+    return right >= 90 and not (gross or tally["crashed"])
 
 
 def main():
@@ -93,7 +95,8 @@ def main():
     sys.path.insert(0, str(options.folder))
     for name in () if options.report else options.suites:
         run(name, options.folder, options.log, options.backwards)
-    report(options.log)
+    failed = [name for name in options.suites if not report(options.log, name)]
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

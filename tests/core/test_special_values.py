@@ -106,16 +106,24 @@ def test_undefined_quotients_and_powers_are_nan(device):
     )
 
 
+def test_one_sum_or_product_keeps_nan(device):
+    def alone(x, y):
+        return [x + y, (x - 1).T, x * y, x.sum(0), x.mean(1), jnp.cumsum(x, 1), x.prod(1)]
+
+    assert_like_jax(alone, special((9, 3)), special((9, 3), 1), device=device)
+
+
 def test_a_test_for_nan_sees_past_a_product(device):
     x, w = (np.sign(sample((4, 33), F32, seed)).astype(BF16) for seed in (0, 1))
     assert_same_bits(lambda x, w: jnp.isnan(jnp.sqrt(x @ w.T) + 1), x, w, device=device)
 
 
-def test_a_softmax_of_nothing_is_found_to_be_nan(device):
-    x = sample((4, 40), BF16)
-    x[0], x[1, 3], x[2, 1:] = -np.inf, np.inf, -np.inf
-    guarded = assert_like_jax(lambda x: jnp.nan_to_num(jax.nn.softmax(x)), x, device=device)
-    assert ttnn_ops(guarded)["softmax"] == 1
+@pytest.mark.parametrize("after", [lambda y: y, jnp.nan_to_num], ids=["returned", "tested"])
+def test_a_softmax_of_nothing_is_nan(after, device):
+    x = sample((5, 40), BF16)
+    x[0], x[1, 3], x[2, 1:], x[3, 39] = -np.inf, np.inf, -np.inf, np.nan
+    executable = assert_like_jax(lambda x: after(jax.nn.softmax(x)), x, device=device)
+    assert ttnn_ops(executable)["softmax"] == 1
 
 
 def test_state_is_read_with_its_nans(device):
@@ -160,8 +168,10 @@ def test_other_work_stays_in_bfloat16(function):
 def test_the_host_loses_what_the_chip_loses(device):
     """The expected values are the simulator's, not JAX's: this pins the documented limit."""
     x = np.array([np.nan, np.inf, -0.0, 1e-40, 1], BF16)
-    executable = ttweave.compile(lambda x, y: [x + 1, x - y, x * (y - y), jnp.tanh(x * y)], x, x)
-    results = [y.astype(F32).round(2) for y in executable.load(device).run(x, x)]
+    chains = ttweave.compile(
+        lambda x, y: [x * y + 1, x * y - y, x * (y - y), jnp.tanh(x * y)], x, x
+    )
+    results = [y.astype(F32).round(2) for y in ttweave.compile(chains, x, x).load(device).run(x, x)]
     expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [0] * 5, [1, 1, 0, 0, 0.76]]
     np.testing.assert_array_equal(results, np.array(expected, F32))
 

@@ -1,17 +1,18 @@
 """Finds the floats whose NaN or negative zero a caller would miss, were they lost.
 
 A compute core turns a bfloat16 NaN into an infinity and -0.0 into 0.0, even to transpose them.
-float32 keeps both, for twice the bytes and a rounding after each sum or product. That is paid for:
+float32 keeps both, for twice the bytes and five more ops to round each step. That is paid for:
 
-- a result that comes from the arguments by anything but adding and multiplying;
-- the work from a function that can make a NaN, such as `sqrt`, to a result;
+- the work from the arguments to a result, short of chains of sums and products;
+- such chains too, after a function that can make a NaN, such as `sqrt`;
 - all the work from the arguments to a comparison, an index or an integer;
 - all the work behind a test for NaN.
 
-Products and fused kernels lose a NaN whatever they are given, so nothing before one counts, and
-after one only a test for NaN does. That leaves the layers of a network in bfloat16.
+Matrix products and fused kernels lose a NaN whatever they are given, so nothing before one counts,
+and after one only a test for NaN does. That leaves the layers of a network in bfloat16.
 """
 
+import enum
 from collections.abc import Callable
 
 from ttweave.canonical_ir import Role, Value, ops, splat
@@ -28,7 +29,15 @@ _PARTIAL = {ops.SQRT, ops.RSQRT, ops.LOG, ops.LOG1P, ops.ACOS, ops.ASIN, ops.POW
 _ARITHMETIC = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SCATTER}
 _ARITHMETIC |= {ops.SUM, ops.MEAN, ops.PROD, ops.CUMSUM}
 _KEEPING_NAN = {op for op in OPS.values() if (op.elementwise or op.moves) and not op.collective}
-_KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.ARGMAX, *_PICKING, *_ARITHMETIC}
+_KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.ARGMAX, ops.SOFTMAX, *_PICKING, *_ARITHMETIC}
+
+
+class _Stake(enum.IntEnum):
+    """What a float bears on, at most."""
+
+    RESULT_AS_IT_IS = 0
+    RESULT = 1
+    DECISION = 2
 
 
 def fragile_nodes(nodes: list[Value]) -> list[Value]:
@@ -72,6 +81,11 @@ def reads_uploaded_table(node: Value) -> bool:
     return not table.operands and not is_state(table)
 
 
+def _keeps_its_kernel(node: Value) -> bool:
+    """Whether its NaNs can be had without its operands in float32."""
+    return (node.op is ops.SOFTMAX and node.dtype is BF16) or reads_uploaded_table(node)
+
+
 def _float_operands(node: Value) -> list[Value]:
     return [x for x in node.operands if dtype_of(x).is_float]
 
@@ -94,7 +108,7 @@ def _is_origin(node: Value) -> bool:
         return node.size > FOLD_LIMIT or kernels.flushed(array).tobytes() != array.tobytes()
     if node.op is ops.ARGUMENT or (node.op is ops.BITCAST and node.dtype.is_float):
         return True
-    return _is_partial(node) or reads_uploaded_table(node)
+    return _is_partial(node) or _keeps_its_kernel(node)
 
 
 def _descendants(nodes: list[Value], starts: Callable[[Value], bool]) -> set[Value]:
@@ -114,26 +128,28 @@ def _decides(node: Value, after_products: set[Value]) -> bool:
 
 
 def _seen(nodes: list[Value], after_products: set[Value]) -> list[Value]:
-    """The nodes through which a NaN would show, users first."""
+    """The nodes through which a NaN would show, and is worth keeping, users first."""
+    before_products = [node for node in nodes if node not in after_products]
+    undefined = _descendants(before_products, _is_partial)
+    rounded = _descendants(before_products, lambda node: not is_exact(node))
+    stakes: dict[Value, _Stake] = {}
     seen: list[Value] = []
-    undefined = _descendants([node for node in nodes if node not in after_products], _is_partial)
-    decisive: dict[Value, bool] = {}  # False for a float that only bears on a result
     for node in reversed(nodes):
         if node.op in SHOWING:
             (shown,) = node.operands
             moved = unreshaped(shown).op is not ops.ARGUMENT
             if moved and shown.dtype.is_float and shown not in after_products:
-                decisive.setdefault(shown, False)
+                stakes.setdefault(shown, _Stake.RESULT_AS_IT_IS)
         elif _decides(node, after_products) and _float_operands(node):
-            decisive[node] = True
-        if node not in decisive:
+            stakes[node] = _Stake.DECISION
+        if (stake := stakes.get(node)) is None or _loses_nan(node):
             continue
-        if _loses_nan(node):
-            seen += [node] * (node.op is ops.SOFTMAX)  # its NaNs can be told from its operand
-            continue
-        arithmetic = node.op in _ARITHMETIC and node.dtype is BF16 and not is_exact(node)
-        if decisive[node] or node in undefined or not arithmetic:
-            seen.append(node)
-            for operand in () if reads_uploaded_table(node) else _float_operands(node):
-                decisive[operand] = decisive[node] or decisive.get(operand, False)
+        if node.op in _ARITHMETIC and node.dtype is BF16 and not is_exact(node):
+            unchained = stake is _Stake.RESULT_AS_IT_IS and rounded.isdisjoint(node.operands)
+            if not (unchained or stake is _Stake.DECISION or node in undefined):
+                continue
+        seen.append(node)
+        stake = stake if node.op.moves else max(stake, _Stake.RESULT)
+        for operand in () if _keeps_its_kernel(node) else _float_operands(node):
+            stakes[operand] = max(stake, stakes.get(operand, stake))
     return seen

@@ -70,7 +70,7 @@ class _Widening:
         elif self.looks_up(node):
             rows = self.replacements[node] = kernels.ROW_MAJOR_EMBEDDING(*node.operands)
             self.widened[node] = _from_upper_half(tt.bitcast(rows, U16))
-        elif node.op is ops.SOFTMAX:
+        elif node.op is ops.SOFTMAX and node.dtype is BF16:
             largest = tt.max(node.operands[0], node.attrs["dimension"], keep=True)
             self.widened[node] = tt.where(tt.isfinite(largest), retyped(node, F32), math.nan)
         elif not node.operands:
