@@ -91,6 +91,11 @@ def test_each_step_before_a_decision_still_rounds(device):
     assert_same_bits(lambda x, big: x + big - big > 0.5, x, np.full(4, 256, BF16), device=device)
 
 
+def test_a_sum_is_rounded_before_its_bits_are_read(device):
+    x, y = sample((2, 40), BF16)
+    assert_same_bits(lambda x, y: lax.bitcast_convert_type(x + y, np.int16), x, y, device=device)
+
+
 @pytest.mark.parametrize(
     "name", ["sqrt", "rsqrt", "log", "log1p", "acos", "asin", "acosh", "atanh", "erf_inv", "tanh"]
 )
@@ -168,10 +173,10 @@ def test_other_work_stays_in_bfloat16(function):
 def test_the_host_loses_what_the_chip_loses(device):
     """The expected values are the simulator's, not JAX's: this pins the documented limit."""
     x = np.array([np.nan, np.inf, -0.0, 1e-40, 1], BF16)
-    chains = ttweave.compile(
+    executable = ttweave.compile(
         lambda x, y: [x * y + 1, x * y - y, x * (y - y), jnp.tanh(x * y)], x, x
     )
-    results = [y.astype(F32).round(2) for y in ttweave.compile(chains, x, x).load(device).run(x, x)]
+    results = [y.astype(F32).round(2) for y in executable.load(device).run(x, x)]
     expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [0] * 5, [1, 1, 0, 0, 0.76]]
     np.testing.assert_array_equal(results, np.array(expected, F32))
 

@@ -49,12 +49,13 @@ class _Widening:
         self.uploaded = {node for node in nodes if not node.operands and not is_state(node)}
         self.only_shown = {root for root in graph.roots if root.op in SHOWING}
         for node in reversed(graph.nodes() if nodes else []):
-            if node.op.moves and node.op.pure and self.only_shown.issuperset(node.users):
+            as_it_is = node.op.moves and node.op.pure and node.op is not ops.BITCAST
+            if as_it_is and self.only_shown.issuperset(node.users):
                 self.only_shown.add(node)
 
     def wide(self, x: Value) -> Value:
         if x.op is ops.RESHAPE:
-            return tt.reshape(self.wide(x.operands[0]), x.shape)
+            return tt.reshape(self.wide(unreshaped(x)), x.shape)
         return self.widened.get(x) or (retyped(x, F32) if dtype_of(x) is BF16 else x)
 
     def is_held_wide(self, node: Value) -> bool:
