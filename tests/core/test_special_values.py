@@ -174,7 +174,7 @@ def test_the_host_loses_what_the_chip_loses(device):
     """The expected values are the simulator's, not JAX's: this pins the documented limit."""
     x = np.array([np.nan, np.inf, -0.0, 1e-40, 1], BF16)
     executable = ttweave.compile(
-        lambda x, y: [x * y + 1, x * y - y, x * (y - y), jnp.tanh(x * y)], x, x
+        lambda x, y: [x * y + 1, x * x - y * y, x * (y - y), jnp.tanh(x * y)], x, x
     )
     results = [y.astype(F32).round(2) for y in executable.load(device).run(x, x)]
     expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [0] * 5, [1, 1, 0, 0, 0.76]]
