@@ -42,6 +42,8 @@ class _Stake(enum.IntEnum):
 
 def fragile_nodes(nodes: list[Value]) -> list[Value]:
     """Those floats, and the decisions that are taken on them, operands first."""
+    if BF16 not in map(dtype_of, nodes):
+        return []
     after_products = _descendants(nodes, _loses_nan)
     found: dict[Value, None] = {}
     for node in reversed(_seen(nodes, after_products)):
