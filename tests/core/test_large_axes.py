@@ -43,3 +43,11 @@ def test_many_parts_join(dtype, device):
         return [jnp.concatenate(jnp.split(x, 70, axis)[::-1], axis) for axis in (0, 1)]
 
     assert_like_jax(shuffled, sample((70, 140), dtype), device=device, tolerance=0)
+
+
+@pytest.mark.slow
+def test_an_image_that_is_pooled_in_slices(device):
+    def pooled(x):
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+
+    assert_like_jax(pooled, sample((1, 1024, 1024, 64), BF16), device=device, tolerance=0)
