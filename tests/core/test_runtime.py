@@ -171,17 +171,40 @@ def test_names_stay_text_in_every_output():
     assert "\x1b" not in str(refusal.value)
 
 
+def run_script(executable, folder, **inputs):
+    executable.save(folder / "model.py", emit="python")
+    np.savez(folder / "in.npz", **inputs)
+    python = os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable)
+    subprocess.run([python, "model.py", "in.npz", "out.npz"], cwd=folder, check=True)
+    return np.load(folder / "out.npz")["output0"].view(jnp.bfloat16)
+
+
 @pytest.mark.simulator
 def test_the_emitted_script_stands_alone(tmp_path):
     function, image = networks.resnet(jnp.bfloat16), sample((2, 3, 32, 32), jnp.bfloat16)
     executable = ttweave.compile(function, image)
-    executable.save(tmp_path / "model.py", emit="python")
     assert "import ttweave" not in executable.python
-    np.savez(tmp_path / "in.npz", image=image)
-    python = os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable)
-    subprocess.run([python, "model.py", "in.npz", "out.npz"], cwd=tmp_path, check=True)
-    result = np.load(tmp_path / "out.npz")["output0"].view(jnp.bfloat16)
+    result = run_script(executable, tmp_path, image=image)
     assert_agrees(result, executable.load("ttnn").run(image)[0], 0)
+
+
+@pytest.mark.simulator
+def test_the_emitted_script_converts_what_is_held_in_float32(tmp_path):
+    x = np.array([[np.nan, 1.5], [-np.inf, 0.1]], jnp.bfloat16)
+    assert_agrees(run_script(ttweave.compile(lambda x: x.T + x, x), tmp_path, x=x), x.T + x, 0)
+
+
+def test_the_emitted_script_opens_no_port(tmp_path):
+    """A stand-in for `ttnn` reports what it was started with."""
+    ttweave.compile(jnp.exp, X).save(tmp_path / "model.py", emit="python")
+    (tmp_path / "ttnn.py").write_text(
+        "import os, sys; sys.exit(os.environ['TT_METAL_INSPECTOR_RPC'])"
+    )
+    variables = {name: text for name, text in os.environ.items() if "TT_METAL" not in name}
+    ended = subprocess.run(
+        [sys.executable, "model.py"], cwd=tmp_path, env=variables, capture_output=True
+    )
+    assert ended.stderr.strip() == b"0"
 
 
 def test_threads_compile_alike():

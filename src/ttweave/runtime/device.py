@@ -15,6 +15,7 @@ from ttweave.errors import UNKNOWN, CompileError
 from ttweave.runtime.calls import CALLS, Calls, memory
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.source import Source
+from ttweave.runtime.variables import NO_INSPECTOR
 
 _FILE = "<ttweave program>"
 
@@ -38,9 +39,8 @@ def open_ttnn(chips: Chips = Chips()) -> tuple[Any, Any]:  # noqa: B008  (it is 
 
 
 def _open(chips: Chips) -> tuple[Any, Any]:
-    # Without these, tt-metal listens on a port.
-    os.environ.setdefault("TT_METAL_INSPECTOR", "0")
-    os.environ.setdefault("TT_METAL_INSPECTOR_RPC", "0")
+    for name, value in NO_INSPECTOR.items():
+        os.environ.setdefault(name, value)
     try:
         import ttnn
     except ImportError as error:

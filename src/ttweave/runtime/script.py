@@ -5,8 +5,9 @@ from ttweave.device_ir.collectives import communicates
 from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
 from ttweave.runtime import calls
 from ttweave.runtime.source import Source
+from ttweave.runtime.variables import FOR_SIMULATOR, NO_INSPECTOR
 
-_HEADER = '''\
+_HEADER = f'''\
 """A TT-NN program, written by ttweave.
 
     python THIS.py INPUTS.npz OUTPUTS.npz
@@ -14,8 +15,16 @@ _HEADER = '''\
 The weights are read from the .safetensors file of the same name, beside this one.
 """
 
+import os
 import sys
 from pathlib import Path
+
+# Without these, tt-metal listens on a port.
+settings = {NO_INSPECTOR}
+if os.environ.get("TT_METAL_SIMULATOR"):
+    settings |= {FOR_SIMULATOR}
+for name, value in settings.items():
+    os.environ.setdefault(name, value)
 
 '''
 

@@ -27,6 +27,7 @@ from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import check_module
 from ttweave.runtime.session import Session
 from ttweave.runtime.trace import TracingExecutor
+from ttweave.runtime.variables import FOR_SIMULATOR
 
 PYTHON = "TTWEAVE_TTNN_PYTHON"
 _CLUSTER = "TT_METAL_MOCK_CLUSTER_DESC_PATH"
@@ -81,10 +82,9 @@ class Worker:
             for name in ("TT_METAL_SIMULATOR", "TT_METAL_SLOW_DISPATCH_MODE"):
                 variables.pop(name, None)
         elif variables.get("TT_METAL_SIMULATOR"):
-            variables.setdefault("TT_METAL_SLOW_DISPATCH_MODE", "1")
+            variables = FOR_SIMULATOR | variables
             if trace:
                 del variables["TT_METAL_SLOW_DISPATCH_MODE"]
-            variables.setdefault("TT_METAL_DISABLE_SFPLOADMACRO", "1")
             if mesh != ONE_CHIP and not variables.get(_CLUSTER):
                 variables[_CLUSTER] = self.describe("Blackhole", mesh)
         return variables
