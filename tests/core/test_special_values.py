@@ -35,7 +35,6 @@ def assert_same_bits(function, *arrays, device="host", **options):
         )
         np.testing.assert_array_equal(actual, wanted)
         np.testing.assert_array_equal(np.signbit(actual), np.signbit(wanted))
-    return executable
 
 
 MOVES = {

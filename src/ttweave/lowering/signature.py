@@ -130,12 +130,14 @@ def bind_results(
 
 def _returned(value: Value, emitter: Emitter) -> Tensor:
     form = emitter.existing(value)
-    if form and value.rank > MAX_RANK:
+    if form is None:
+        return emitter.need(value)
+    if value.rank > MAX_RANK:
         return emitter.need(value, form.shape, tiled=form.tiled)
     # Putting bfloat16 into tiles would cost it its NaNs.
-    shaped = form and (form.shape == matrix_shape(value.shape) or form.storage == BFLOAT16)
-    ready = form and shaped and form.storage == emitter.storage(value)
-    return emitter.need(value, tiled=form.tiled if form and ready else True)
+    shaped = form.shape == matrix_shape(value.shape) or form.storage == BFLOAT16
+    ready = shaped and form.storage == emitter.storage(value)
+    return emitter.need(value, tiled=form.tiled if ready else True)
 
 
 def bind_arguments(

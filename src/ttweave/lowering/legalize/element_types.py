@@ -10,7 +10,7 @@ from ttweave.device_ir import kernels
 from ttweave.errors import CompileError
 from ttweave.optimize.bounds import unwrapped_bounds
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import rebuilt
+from ttweave.optimize.matching import alone, rebuilt
 
 RULES = Rules()
 
@@ -161,7 +161,7 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
 def _or_unselected(holds: Value, node: Value) -> Value:
     """An overflow does no harm in the branch that a `where` passes over, as in Python's `a % b`."""
     user = next(iter(node.users))
-    if len(node.users) > 1 or user.op is not ops.WHERE or user.operands.count(node) > 1:
+    if not alone(node) or user.op is not ops.WHERE or user.operands.count(node) > 1:
         return holds
     condition, first, _ = user.operands
     return holds | (~condition if node is first else condition)

@@ -42,7 +42,7 @@ class _Stake(enum.IntEnum):
 
 def fragile_nodes(nodes: list[Value]) -> list[Value]:
     """Those floats, and the decisions that are taken on them, operands first."""
-    if BF16 not in map(dtype_of, nodes):
+    if BF16 not in map(element_type, nodes):
         return []
     after_products = _descendants(nodes, _loses_nan)
     found: dict[Value, None] = {}
@@ -53,7 +53,7 @@ def fragile_nodes(nodes: list[Value]) -> list[Value]:
     return list(found)
 
 
-def dtype_of(node: Value) -> DType:
+def element_type(node: Value) -> DType:
     """That of a sort is its values'."""
     return (node.operands[0] if node.op is ops.SORT else node).type.dtype
 
@@ -89,7 +89,7 @@ def _keeps_its_kernel(node: Value) -> bool:
 
 
 def _float_operands(node: Value) -> list[Value]:
-    return [x for x in node.operands if dtype_of(x).is_float]
+    return [x for x in node.operands if element_type(x).is_float]
 
 
 def _loses_nan(node: Value) -> bool:
@@ -117,13 +117,13 @@ def _descendants(nodes: list[Value], starts: Callable[[Value], bool]) -> set[Val
     """The floats for which `starts` holds, and those that are computed from them."""
     found: set[Value] = set()
     for node in nodes:
-        if (not found.isdisjoint(node.operands) or starts(node)) and dtype_of(node).is_float:
+        if (not found.isdisjoint(node.operands) or starts(node)) and element_type(node).is_float:
             found.add(node)
     return found
 
 
 def _decides(node: Value, after_products: set[Value]) -> bool:
-    if node.op is not ops.BITCAST and (node in after_products or dtype_of(node).is_float):
+    if node.op is not ops.BITCAST and (node in after_products or element_type(node).is_float):
         return False
     tests_for_nan = node.op in (ops.EQ, ops.NE) and node.operands[0] is node.operands[1]
     return tests_for_nan or after_products.isdisjoint(node.operands)

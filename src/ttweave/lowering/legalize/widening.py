@@ -11,7 +11,7 @@ from ttweave.lowering.legalize.casts import shifted_right
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import (
     SHOWING,
-    dtype_of,
+    element_type,
     fragile_nodes,
     is_exact,
     is_state,
@@ -23,12 +23,15 @@ from ttweave.optimize.driver import substitute
 
 def widen_fragile(graph: Graph) -> set[Value]:
     """Rewrites the graph, and returns the arguments and constants to be uploaded in float32."""
+    live = graph.nodes()
     nodes = [
         node
-        for node in fragile_nodes(graph.nodes())
-        if node.op is not ops.RESHAPE and BF16 in map(dtype_of, (node, *node.operands))
+        for node in fragile_nodes(live)
+        if node.op is not ops.RESHAPE and BF16 in map(element_type, (node, *node.operands))
     ]
-    widening = _Widening(graph, nodes)
+    if not nodes:
+        return set()
+    widening = _Widening(live, nodes)
     for node in nodes:
         graph.location = node.location
         widening.add(node)
@@ -43,12 +46,12 @@ def widen_fragile(graph: Graph) -> set[Value]:
 
 
 class _Widening:
-    def __init__(self, graph: Graph, nodes: list[Value]) -> None:
+    def __init__(self, live: list[Value], nodes: list[Value]) -> None:
         self.widened: dict[Value, Value] = {}
         self.replacements: dict[Value, Value] = {}
         self.uploaded = {node for node in nodes if not node.operands and not is_state(node)}
-        self.only_shown = {root for root in graph.roots if root.op in SHOWING}
-        for node in reversed(graph.nodes() if nodes else []):
+        self.only_shown = {node for node in live if node.op in SHOWING}
+        for node in reversed(live):
             as_it_is = node.op.moves and node.op.pure and node.op is not ops.BITCAST
             if as_it_is and self.only_shown.issuperset(node.users):
                 self.only_shown.add(node)
@@ -56,7 +59,7 @@ class _Widening:
     def wide(self, x: Value) -> Value:
         if x.op is ops.RESHAPE:
             return tt.reshape(self.wide(unreshaped(x)), x.shape)
-        return self.widened.get(x) or (retyped(x, F32) if dtype_of(x) is BF16 else x)
+        return self.widened.get(x) or (retyped(x, F32) if element_type(x) is BF16 else x)
 
     def is_held_wide(self, node: Value) -> bool:
         """State and looked-up rows are exact in bfloat16, until a kernel reads them."""
@@ -76,7 +79,7 @@ class _Widening:
             self.widened[node] = tt.where(tt.isfinite(largest), retyped(node, F32), math.nan)
         elif not node.operands:
             self.widened[node] = retyped(node, F32)
-        elif dtype_of(node) is not BF16:
+        elif element_type(node) is not BF16:
             self.replacements[node] = self.computed(node)
         elif node.op is ops.SORT:
             self.widened[node] = self.computed(node)
