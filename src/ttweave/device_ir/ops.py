@@ -128,6 +128,11 @@ def _pad(i: Instruction) -> object:
     return i.attrs["value"] and i.inputs[0].spec.storage != BFLOAT16 and "would garble its value"
 
 
+def _bitcast(i: Instruction) -> object:
+    spec = i.inputs[0].spec
+    return not spec.tiled and spec.storage != BFLOAT16 and "needs tiles, but for bfloat16"
+
+
 def _on_last_axis(attr: str) -> Callable[[Instruction], object]:
     return lambda i: i.attrs[attr] != len(i.inputs[0].spec.shape) - 1 and "needs the last axis"
 
@@ -188,7 +193,7 @@ TO_DEVICE = DeviceOp("to_device", [Demand(tiled=None, on_host=True)], takes_devi
 FROM_DEVICE = DeviceOp("from_device", [_ANY_LAYOUT])
 TO_LAYOUT = DeviceOp("to_layout", [_ANYWHERE])
 TYPECAST = DeviceOp("typecast", [_ANY_LAYOUT])
-BITCAST = DeviceOp("bitcast_convert", [_NUMBERS._replace(tiled=None)])
+BITCAST = DeviceOp("bitcast_convert", [_NUMBERS._replace(tiled=None)], condition=_bitcast)
 
 CLAMP = DeviceOp("clamp_scalar", [_INTEGERS], {"min": "scalar", "max": "scalar"})
 
