@@ -69,6 +69,22 @@ def test_rows_of_any_width_keep_their_bits(width, device):
     assert_same_bits(rows, special((5, width)), np.array([[4, 0], [1, 1]], I32), device=device)
 
 
+def test_bits_pass_between_the_two_half_floats(device):
+    def swapped(x, y):
+        cast = lax.bitcast_convert_type
+        return cast(x.T, np.float16).T, cast(y, BF16).T
+
+    x, y = special((5, 33)), special((5, 33), 1).astype(np.float16)
+    assert_same_bits(swapped, x, y, device=device)
+
+
+def test_a_large_constant_keeps_its_nans(device):
+    table = special((300, 257))
+    assert_same_bits(
+        lambda keep: jnp.where(keep, table, table[::-1]), sample(table.shape, bool), device=device
+    )
+
+
 def test_ordering_passes_nan_on(device):
     def ordered(x, y):
         pairs = [jnp.maximum(x, y), jnp.minimum(x, y), jax.nn.relu(x), jnp.clip(x, -1, 1)]

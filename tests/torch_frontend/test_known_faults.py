@@ -116,3 +116,14 @@ def test_write_then_read(device):
     for number in (3.0, 5.0):
         (result,) = program.run(torch.full((1, 4), number).numpy())
         assert result[:, 0].tolist() == [number, 0, number, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_an_extremum_is_scattered_without_what_was_there(reduce, dtype, device):
+    def scattered(x, index):
+        return x.scatter_reduce(1, index, -x, reduce, include_self=False)
+
+    inputs = tensor([[3, -5, 2], [7, 1, -9]]).to(dtype), tensor([[0, 0, 1], [2, 2, 1]])
+    program = ttweave.compile(Function(scattered), *inputs).load(device)
+    assert_same(program.run(*arrays(inputs)), scattered(*inputs), rtol=0, atol=0)

@@ -8,6 +8,7 @@ from ttweave.device_ir.program import BFLOAT16, Port, Tensor
 from ttweave.errors import CompileError, Location
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
+from ttweave.optimize.driver import repoint
 
 _KINDS = {ops.OUTPUT: "output", ops.UPDATE: "state", ops.PRINT: "print", ops.ASSERT: "assert"}
 
@@ -53,7 +54,7 @@ def declare_results(graph: Graph) -> dict[Value, Port]:
         ports[root], (value,) = _port(root, name), root.operands
         if value.op is ops.BITCAST and value.dtype.is_float:
             graph.location, ports[root].bits = value.location, True
-            root.operands = [tt.bitcast(value.operands[0], integer_type(value.dtype.bits))]
+            repoint(root, tt.bitcast(value.operands[0], integer_type(value.dtype.bits)))
             root.type = root.operands[0].type
     return ports
 

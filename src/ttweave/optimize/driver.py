@@ -90,6 +90,12 @@ def substitute(old: Value, new: Value) -> None:
     _redirect(old, new, [])
 
 
+def repoint(root: Value, value: Value) -> None:
+    """Makes a root read `value`, which may have another type."""
+    del root.operands[0].users[root]
+    root.operands, value.users[root] = [value], None
+
+
 def _live_nodes(graph: Graph) -> list[Value]:
     """Forgets the nodes that no root needs, and queues the others."""
     nodes = graph.nodes()

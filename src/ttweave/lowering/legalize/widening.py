@@ -18,7 +18,7 @@ from ttweave.lowering.legalize.fragile import (
     reads_uploaded_table,
     unreshaped,
 )
-from ttweave.optimize.driver import substitute
+from ttweave.optimize.driver import repoint, substitute
 
 
 def widen_fragile(graph: Graph) -> set[Value]:
@@ -37,9 +37,7 @@ def widen_fragile(graph: Graph) -> set[Value]:
         widening.add(node)
     for root in graph.roots:
         if root.op in SHOWING and widening.is_held_wide(unreshaped(root.operands[0])):
-            shown = widening.wide(root.operands[0])
-            del root.operands[0].users[root]
-            root.operands, shown.users[root] = [shown], None
+            repoint(root, widening.wide(root.operands[0]))
     for old, new in reversed(widening.replacements.items()):
         substitute(old, new)
     return widening.uploaded
