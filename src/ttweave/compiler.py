@@ -105,8 +105,8 @@ class Executable:
         return [path, beside]
 
     def load(
-        self, device: str = "host", *, share_state: "Model | None" = None, trace: bool = False
-    ) -> "Model":
+        self, device: str = "host", *, share_state: Model | None = None, trace: bool = False
+    ) -> Model:
         """What `ttweave.load` would give after `save`, without the files."""
         from ttweave.runtime import Model
 

@@ -25,7 +25,7 @@ class CompileError(Exception):
         self.reason = reason
         self.location = location
 
-    def at(self, location: Location) -> "CompileError":
+    def at(self, location: Location) -> CompileError:
         """Adds a location, unless a more precise one is already known."""
         if self.location == UNKNOWN:
             self.location = location

@@ -17,13 +17,13 @@ _PREFIX = "ttweave."
 KINDS = ("frontends", "converters", "rewrites")
 
 
-def entry_points(kind: str) -> list["EntryPoint"]:
+def entry_points(kind: str) -> list[EntryPoint]:
     """The group `ttweave.<kind>`, in an order that does not depend on the file system."""
     return _installed(tuple(map(str, sys.path))).get(kind, [])
 
 
 @cache
-def _installed(path: tuple[str, ...]) -> dict[str, list["EntryPoint"]]:
+def _installed(path: tuple[str, ...]) -> dict[str, list[EntryPoint]]:
     if not _may_have_any(path):
         return {}
     from importlib import metadata
@@ -53,18 +53,18 @@ def _may_have_any(path: tuple[str, ...]) -> bool:
     return False
 
 
-def package_of(entry: "EntryPoint") -> str:
+def package_of(entry: EntryPoint) -> str:
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
 
 
-def broken(entry: "EntryPoint", cause: str) -> CompileError:
+def broken(entry: EntryPoint, cause: str) -> CompileError:
     return CompileError(
         f"the package {package_of(entry)} extends ttweave, but its entry point "
         f"[{entry.group}] {entry.name} = {entry.value} {cause}; fix or uninstall it"
     )
 
 
-def load(entry: "EntryPoint") -> Any:
+def load(entry: EntryPoint) -> Any:
     try:
         return entry.load()
     except Exception as error:

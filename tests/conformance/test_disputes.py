@@ -39,7 +39,7 @@ def exported():
 def in_torch(case, arrays):
     try:
         results = case.torch(*map(torch.tensor, arrays))
-    except (IndexError, RuntimeError):
+    except IndexError, RuntimeError:
         return None
     return [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
 

@@ -246,6 +246,6 @@ def runs_in_torch(call):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             results = call.eager()
-    except (RuntimeError, IndexError, TypeError):
+    except RuntimeError, IndexError, TypeError:
         return False
     return all(_is_plain(result) for result in results if torch.is_tensor(result))

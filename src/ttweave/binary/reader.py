@@ -9,7 +9,7 @@ from ttweave.binary.schema import Schema
 from ttweave.errors import CompileError
 
 _U32, _I32, _U16 = (struct.Struct(code).unpack_from for code in ("<I", "<i", "<H"))
-_Read = Callable[[int], Any]
+type _Read = Callable[[int], Any]
 
 
 class _Reader:

@@ -189,7 +189,7 @@ def read_binary(buffer: bytes, origin: object) -> dict[str, Any]:
         text = decode_text(buffer[start : start + _MAX_BYTES].partition(b"\0")[0], origin)
         try:
             schema = _described(text)
-        except (ValueError, LookupError, CompileError):
+        except ValueError, LookupError, CompileError:
             raise CompileError(f"{origin} is damaged: its schema cannot be read") from None
     header = Schema("", tables={_ROOT: {"schema_hash": schema.tables[_ROOT]["schema_hash"]}})
     found = read_buffer(header, _ROOT, b"TTNN", buffer, origin).get("schema_hash")

@@ -41,7 +41,7 @@ def refuse_foreign(path: Path) -> None:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             ours = _KEY in (file.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
+    except OSError, safetensors.SafetensorError:
         ours = not path.is_file() or _KEY.encode() in _head(path)
     if not ours:
         raise CompileError(
@@ -81,6 +81,7 @@ def read_weights(path: Path, identity: str, ports: Sequence[Port] = ()) -> dict[
             if (file.metadata() or {}).get(_KEY) != identity:
                 raise CompileError(f"{path} holds the weights of another binary; compile again")
             stored = [port for port in ports if port.stored]
+            _ = [port.dtype.numpy for port in stored]  # safetensors finds NumPy's types by name
             arrays = {
                 name: file.get_tensor(name) for name in [p.name for p in stored] or file.keys()
             }

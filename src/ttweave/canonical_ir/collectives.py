@@ -19,7 +19,7 @@ from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import BOOL, I32, Array
 from ttweave.errors import CompileError
 
-Combine = Callable[[Value, Value], Value]
+type Combine = Callable[[Value, Value], Value]
 
 
 def all_chips(graph: Graph) -> Array:

@@ -46,7 +46,7 @@ class Value:
     __array_ufunc__ = None  # so that `np.float32(2) * value` reaches `__rmul__`
 
     def __init__(
-        self, graph: "Graph", op: Op, operands: Sequence["Value"], attrs: dict[str, Any], type: Any
+        self, graph: Graph, op: Op, operands: Sequence[Value], attrs: dict[str, Any], type: Any
     ) -> None:
         self.graph = graph
         self.op = op
@@ -82,61 +82,61 @@ class Value:
     def __repr__(self) -> str:
         return f"<{self.op} : {self.type}>"
 
-    def __add__(self, other: "Operand") -> "Value":
+    def __add__(self, other: Operand) -> Value:
         return elementwise(ops.ADD, self, other)
 
-    def __radd__(self, other: float) -> "Value":
+    def __radd__(self, other: float) -> Value:
         return elementwise(ops.ADD, self, other)
 
-    def __sub__(self, other: "Operand") -> "Value":
+    def __sub__(self, other: Operand) -> Value:
         return elementwise(ops.SUBTRACT, self, other)
 
-    def __rsub__(self, other: float) -> "Value":
+    def __rsub__(self, other: float) -> Value:
         return elementwise(ops.SUBTRACT, other, self)
 
-    def __mul__(self, other: "Operand") -> "Value":
+    def __mul__(self, other: Operand) -> Value:
         return elementwise(ops.MULTIPLY, self, other)
 
-    def __rmul__(self, other: float) -> "Value":
+    def __rmul__(self, other: float) -> Value:
         return elementwise(ops.MULTIPLY, self, other)
 
-    def __truediv__(self, other: "Operand") -> "Value":
+    def __truediv__(self, other: Operand) -> Value:
         return elementwise(ops.DIV, self, other)
 
-    def __rtruediv__(self, other: float) -> "Value":
+    def __rtruediv__(self, other: float) -> Value:
         return elementwise(ops.DIV, other, self)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return ops.NEG(self)
 
-    def __lt__(self, other: "Operand") -> "Value":
+    def __lt__(self, other: Operand) -> Value:
         return elementwise(ops.LT, self, other)
 
-    def __le__(self, other: "Operand") -> "Value":
+    def __le__(self, other: Operand) -> Value:
         return elementwise(ops.LE, self, other)
 
-    def __gt__(self, other: "Operand") -> "Value":
+    def __gt__(self, other: Operand) -> Value:
         return elementwise(ops.LT, other, self)
 
-    def __ge__(self, other: "Operand") -> "Value":
+    def __ge__(self, other: Operand) -> Value:
         return elementwise(ops.LE, other, self)
 
-    def __and__(self, other: "Operand") -> "Value":
+    def __and__(self, other: Operand) -> Value:
         return elementwise(ops.LOGICAL_AND if self.dtype.is_bool else ops.BITWISE_AND, self, other)
 
-    def __or__(self, other: "Operand") -> "Value":
+    def __or__(self, other: Operand) -> Value:
         return elementwise(ops.LOGICAL_OR if self.dtype.is_bool else ops.BITWISE_OR, self, other)
 
-    def __xor__(self, other: "Operand") -> "Value":
+    def __xor__(self, other: Operand) -> Value:
         return elementwise(ops.LOGICAL_XOR if self.dtype.is_bool else ops.BITWISE_XOR, self, other)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return (ops.LOGICAL_NOT if self.dtype.is_bool else ops.BITWISE_NOT)(self)
 
-    def __lshift__(self, other: "Operand") -> "Value":
+    def __lshift__(self, other: Operand) -> Value:
         return elementwise(ops.SHIFT_LEFT, self, other)
 
-    def __rshift__(self, other: "Operand") -> "Value":
+    def __rshift__(self, other: Operand) -> Value:
         logical = self.dtype.is_unsigned
         return elementwise(ops.SHIFT_RIGHT if logical else ops.SHIFT_RIGHT_SIGNED, self, other)
 
@@ -267,7 +267,7 @@ class Graph:
         """Every live node, operands first. The order depends on the data flow alone."""
         return post_order(self.roots)
 
-    def copy(self, convert: Callable[[Value, list[Value]], Value] | None = None) -> "Graph":
+    def copy(self, convert: Callable[[Value, list[Value]], Value] | None = None) -> Graph:
         """A new graph with the same arguments. `convert(node, new operands)` may stand in for
         the plain copy of each node that has operands."""
         other = Graph(self.name)

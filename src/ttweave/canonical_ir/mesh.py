@@ -1,17 +1,17 @@
 """A mesh of chips. All run one program, each on its own tensors, and are numbered row by row."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir.types import Array, Shape
 
-Mesh: TypeAlias = tuple[int, int]
+type Mesh = tuple[int, int]
 ONE_CHIP: Mesh = (1, 1)
 MAX_CHIPS = 1024
 
-Cuts: TypeAlias = tuple[tuple[int, int], ...]
+type Cuts = tuple[tuple[int, int], ...]
 """How an array is dealt out. Each (mesh axis, array axis) in turn cuts what is left into equal
 parts, one for each chip along that mesh axis. Along any other mesh axis, chips hold copies."""
 

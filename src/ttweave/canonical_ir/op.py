@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ttweave.canonical_ir.types import BF16, F16, Array, TensorType
+from ttweave.canonical_ir.types import Array, TensorType
 from ttweave.errors import CompileError
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ class Dense:
         return isinstance(other, Dense) and self._key == other._key
 
 
-OPS: dict[str, "Op"] = {}
-_HALF_FLOATS = (F16.numpy, BF16.numpy)
+OPS: dict[str, Op] = {}
 
 
 class Op:
@@ -83,7 +82,7 @@ class Op:
         self.attr_values: Callable[[Any], object] = itemgetter(*self.attrs) if self.attrs else len
         OPS[name] = self
 
-    def __call__(self, *operands: "Value", **attrs: Any) -> "Value":
+    def __call__(self, *operands: Value, **attrs: Any) -> Value:
         return operands[0].graph.apply(self, operands, attrs)
 
     def __repr__(self) -> str:
@@ -92,12 +91,16 @@ class Op:
     def compute(self, arrays: Sequence[Any], attrs: Mapping[str, Any], result: Any) -> Any:
         """Evaluates the op, and rounds to its result type (or types)."""
         if not self.moves:
-            arrays = [a.astype(np.float32) if a.dtype in _HALF_FLOATS else a for a in arrays]
+            arrays = [a.astype(np.float32) if _is_half(a.dtype) else a for a in arrays]
         with np.errstate(all="ignore"):
             computed = self.evaluate(*arrays, **attrs)
             if isinstance(result, tuple):
-                return tuple(map(_as_type, computed, result))
+                return tuple(map(_as_type, computed, result, strict=True))
             return _as_type(computed, result)
+
+
+def _is_half(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize == 2 and dtype.kind not in "iu"
 
 
 def _as_type(array: Array, result: TensorType) -> Array:

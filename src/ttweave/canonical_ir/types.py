@@ -2,41 +2,46 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ttweave.errors import CompileError
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
+type Array = NDArray[Any]
+type Shape = tuple[int, ...]
 
 
 class DType:
     """An element type. `name` is MLIR's spelling; `lowest` and `highest` bound its values."""
 
-    __slots__ = (
-        "bits", "highest", "is_bool", "is_float", "is_integer", "is_unsigned", "lowest", "name",
-        "numpy",
-    )  # fmt: skip
-
-    def __init__(self, name: str, numpy: DTypeLike) -> None:
+    def __init__(self, name: str, numpy_name: str, bits: int) -> None:
         self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(numpy)
-        self.is_bool = self.numpy.kind == "b"
-        self.is_integer = self.numpy.kind in "iu"
-        self.is_unsigned = self.numpy.kind == "u"
-        self.is_float = not (self.is_bool or self.is_integer)
-        self.bits = 1 if self.is_bool else 8 * self.numpy.itemsize
+        self.numpy_name = numpy_name
+        self.bits = bits
+        self.is_bool = numpy_name == "bool"
+        self.is_integer = "int" in numpy_name
+        self.is_unsigned = "uint" in numpy_name
+        self.is_float = "float" in numpy_name
         self.lowest: float = -math.inf if self.is_float else 0
         self.highest: float = math.inf if self.is_float else 1
         if self.is_integer:
             self.lowest = 0 if self.is_unsigned else -(1 << self.bits - 1)
             self.highest = self.lowest + (1 << self.bits) - 1
 
-    def holds(self, other: "DType") -> bool:
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(_ml_dtypes().bfloat16 if self is BF16 else self.numpy_name)
+
+    @cached_property
+    def finfo(self) -> np.finfo[Any]:
+        """NumPy's description of a float type: its largest finite value, its digits and so on."""
+        finfo: np.finfo[Any] = (_ml_dtypes() if self is BF16 else np).finfo(self.numpy)
+        return finfo
+
+    def holds(self, other: DType) -> bool:
         """Whether every value of `other` is also one of this type."""
         if self is other or other.is_bool:
             return True
@@ -49,23 +54,36 @@ class DType:
         return self.name
 
 
-BOOL = DType("i1", np.bool_)
-I8, U8 = DType("i8", np.int8), DType("ui8", np.uint8)
-I16, U16 = DType("i16", np.int16), DType("ui16", np.uint16)
-I32, U32 = DType("i32", np.int32), DType("ui32", np.uint32)
-I64, U64 = DType("i64", np.int64), DType("ui64", np.uint64)
-F16, BF16 = DType("f16", np.float16), DType("bf16", ml_dtypes.bfloat16)
-F32, F64 = DType("f32", np.float32), DType("f64", np.float64)
+def _ml_dtypes() -> Any:
+    """Imported on first use: with some versions of NumPy that takes longer than a whole command."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+BOOL = DType("i1", "bool", 1)
+I8, U8 = DType("i8", "int8", 8), DType("ui8", "uint8", 8)
+I16, U16 = DType("i16", "int16", 16), DType("ui16", "uint16", 16)
+I32, U32 = DType("i32", "int32", 32), DType("ui32", "uint32", 32)
+I64, U64 = DType("i64", "int64", 64), DType("ui64", "uint64", 64)
+F16, BF16 = DType("f16", "float16", 16), DType("bf16", "bfloat16", 16)
+F32, F64 = DType("f32", "float32", 32), DType("f64", "float64", 64)
 
 DTYPES = {d.name: d for d in (BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64)}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype is not BF16}
+
+
+def is_bfloat16(numpy: np.dtype[Any]) -> bool:
+    """Tells without importing `ml_dtypes` for one of NumPy's own types."""
+    return numpy.kind == "V" and numpy == BF16.numpy
 
 
 def dtype_of(numpy: DTypeLike) -> DType:
     """The element type that matches a NumPy one."""
-    if (found := _BY_NUMPY.get(np.dtype(numpy))) is None:
+    numpy = np.dtype(numpy)
+    if (found := BF16 if is_bfloat16(numpy) else _BY_NUMPY.get(numpy)) is None:
         raise CompileError(
-            f"element type {np.dtype(numpy)} is not supported; use a boolean, integer or float type"
+            f"element type {numpy} is not supported; use a boolean, integer or float type"
         )
     return found
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttweave.canonical_ir.types import BOOL, F32, I32, Array, DType, Shape
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 class Input(NamedTuple):

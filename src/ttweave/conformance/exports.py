@@ -35,7 +35,7 @@ class Export(NamedTuple):
     constants: Mapping[str, Array] = {}
 
 
-Cells = dict[str, Export | Lacks]
+type Cells = dict[str, Export | Lacks]
 
 
 def export_all(cases: Sequence[Case]) -> list[Cells]:

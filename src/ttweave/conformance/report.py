@@ -13,7 +13,7 @@ from ttweave.conformance.page import write_page
 from ttweave.conformance.results import FRONTENDS, Row, Verdict
 from ttweave.files import write_bytes
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 _PACKAGES = ("ttweave", "jax", "torch", "onnx", "onnxscript", "onnxruntime")
 
 

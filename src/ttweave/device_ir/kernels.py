@@ -8,12 +8,11 @@ lowering that leans on a kernel for more than it gives fails without a device.
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, tensor_type
+from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, dtype_of, tensor_type
 from ttweave.device_ir.program import TILE, tiles
 
 _INT32_MIN = -(2**31)
@@ -22,7 +21,7 @@ _INT32_MIN = -(2**31)
 def flushed(x: Array) -> Array:
     """What is left of floats in the matrix unit's registers, which all bfloat16 passes through:
     a NaN is an infinity, and a denormal or a negative zero is zero."""
-    limits = ml_dtypes.finfo(x.dtype)
+    limits = dtype_of(x.dtype).finfo
     bits, sign = x.view(f"u{x.itemsize}"), 1 << limits.bits - 1
     smallest = 1 << limits.nmant
     size, infinity = bits & (sign - 1), sign - smallest
@@ -68,7 +67,7 @@ def _bitcast(x: Array, dtype: DType) -> Array:
     return nineteen_bits(x.view(np.float32)) if dtype.is_float else x.view(dtype.numpy)
 
 
-def _max(x: Array, dim_arg: Shape, keep_dim: bool) -> Any:
+def _max(x: Array, dim_arg: Shape, keep_dim: Any) -> Any:
     """Rounds float32 to 19 bits, and lets the lowest int32 beat other negative numbers."""
     largest = x.max(dim_arg, keepdims=keep_dim)
     if x.dtype.kind == "f":

@@ -119,7 +119,7 @@ class Tensor:
 class Instruction:
     """One TT-NN call. Optional inputs come last; `attrs` are keyed by flatbuffer field."""
 
-    op: "DeviceOp"
+    op: DeviceOp
     inputs: list[Tensor]
     outputs: list[Tensor]
     attrs: dict[str, Any] = field(default_factory=dict)

@@ -196,9 +196,7 @@ def _by_marker(content: bytes, frontends: Iterable[Frontend]) -> list[Frontend]:
     return [f for count, f in sorted(counts, key=lambda pair: -pair[0]) if count]
 
 
-def read(
-    model: Any, example_inputs: Sequence[Any], name: str | None, options: "Options"
-) -> "Graph":
+def read(model: Any, example_inputs: Sequence[Any], name: str | None, options: Options) -> Graph:
     from ttweave.canonical_ir import Graph, verify
 
     model = as_model(model)

@@ -6,7 +6,7 @@ Each frontend's `extension` module adapts that form to its own table.
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ttweave import plugins
 from ttweave.canonical_ir import Graph, Value
@@ -14,8 +14,6 @@ from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import CompileError
 
 EXTENSIBLE = ("onnx", "stablehlo", "torch", "ttir")
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Extension:
@@ -54,7 +52,9 @@ _declared: dict[str, dict[str, Extension]] = {frontend: {} for frontend in EXTEN
 _installed: dict[tuple[str, str], Extension] = {}
 
 
-def converts(frontend: str, *ops: str) -> Callable[[_Function], _Function]:
+def converts[Function: Callable[..., Any]](
+    frontend: str, *ops: str
+) -> Callable[[Function], Function]:
     """Registers `function(*operands, **attributes)` for these ops of a frontend. It returns a
     `Value` for each result, and takes the place of a converter that ttweave has for the op."""
     if frontend not in EXTENSIBLE or not ops:
@@ -63,7 +63,7 @@ def converts(frontend: str, *ops: str) -> Callable[[_Function], _Function]:
             f"got {(frontend, *ops)}"
         )
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         extension = Extension(function)
         for op in ops:
             before = _declared[frontend].get(op, extension)

@@ -27,7 +27,7 @@ _DAMAGE = (
     RuntimeError, MemoryError, OverflowError, SyntaxError, TokenError, TypeError,
 )  # fmt: skip
 
-Loaders = dict[str, Callable[[], Array]]
+type Loaders = dict[str, Callable[[], Array]]
 
 
 class Weights(Mapping[str, Array]):

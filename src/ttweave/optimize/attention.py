@@ -4,7 +4,6 @@ import math
 from itertools import takewhile
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ttweave.canonical_ir import Value, known, ops, splat
@@ -77,7 +76,7 @@ def _hidden(
         kept = known_mask(condition)
         if kept is None or not (kept == (source is first)).any(-1).all():
             return None
-    low = max(low, float(ml_dtypes.finfo(dtype.numpy).min)) if math.isfinite(low) else low
+    low = max(low, float(dtype.finfo.min)) if math.isfinite(low) else low
     keep = _as_scores(condition, step.shape, shape)
     mask = mask or tt.full(step.graph, (), 0, dtype)
     return tt.where(keep, mask, low) if source is first else tt.where(keep, low, mask)

@@ -10,7 +10,7 @@ from ttweave.errors import CompileError, Location
 _WIDE = 16  # operands
 _MOST_NAMED = 8  # source ops in one location
 
-Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
+type Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
 """Looks at a node, and returns an equal value built from its operands, or None. One that replaces
 several nodes at once returns a mapping. Nodes that it builds and does not use are dropped."""
 
@@ -29,7 +29,7 @@ class Rules:
 
         return register
 
-    def __add__(self, other: "Rules") -> "Rules":
+    def __add__(self, other: Rules) -> Rules:
         both = Rules()
         for op, rules in [*self.by_op.items(), *other.by_op.items()]:
             both.by_op.setdefault(op, []).extend(rules)

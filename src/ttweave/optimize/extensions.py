@@ -1,7 +1,6 @@
 """Rewrites from other packages. The driver trusts a rule, so each result is checked here."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from ttweave import plugins
 from ttweave.canonical_ir import Graph, Value
@@ -10,19 +9,18 @@ from ttweave.errors import CompileError
 from ttweave.optimize.driver import Rules, rewrite
 
 _REWRITES_PER_NODE = 100
-_Rewrite = Callable[[Value], Value | None]
-_Function = TypeVar("_Function", bound=_Rewrite)
+type _Rewrite = Callable[[Value], Value | None]
 _declared: dict[tuple[str, Op], _Rewrite] = {}
 
 
-def rewrites(*ops: str) -> Callable[[_Function], _Function]:
+def rewrites[Function: _Rewrite](*ops: str) -> Callable[[Function], Function]:
     """Registers `function(node)` for the nodes of these ops, named as in `--emit ttir`. It returns
     an equal value that is built from the node's operands, or None."""
     roots = [OPS.get(op.removeprefix("ttir.")) for op in ops]
     if not roots or not all(root and root.pure for root in roots):
         raise CompileError(f"rewrites takes the names of pure ops of canonical TTIR, got {ops}")
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         _declared.update({(plugins.name_of(function), root): function for root in roots if root})
         return function
 

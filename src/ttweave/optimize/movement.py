@@ -43,7 +43,9 @@ def permute_chain(node: Value) -> Value | None:
 
 
 def _ranges(node: Value) -> list[range]:
-    return list(map(range, node.attrs["begins"], node.attrs["ends"], node.attrs["step"]))
+    return list(
+        map(range, node.attrs["begins"], node.attrs["ends"], node.attrs["step"], strict=True)
+    )
 
 
 def _sliced(x: Value, ranges: list[range]) -> Value:

@@ -5,7 +5,6 @@ that starts from integers, such as the angles of a rotary embedding, until it me
 Arguments, results and state keep their declared types.
 """
 
-import ml_dtypes
 import numpy as np
 
 from ttweave.canonical_ir import Graph, Value, ops
@@ -13,14 +12,13 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import Dense
 from ttweave.canonical_ir.types import BF16, F16, F32
 
-_LARGEST = float(ml_dtypes.finfo(BF16.numpy).max)
 _HEAVY = (ops.MATMUL, ops.LINEAR, ops.CONV2D, ops.ATTENTION, ops.EMBEDDING, ops.MAX_POOL2D)
 
 
 def _saturated(array: np.ndarray) -> np.ndarray:
     """float32's extremes, which masks are made of, would round to infinities."""
-    wide = array.astype(np.float32)
-    return np.where(np.isinf(wide), wide, np.clip(wide, -_LARGEST, _LARGEST)).astype(BF16.numpy)
+    wide, largest = array.astype(np.float32), float(BF16.finfo.max)
+    return np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest)).astype(BF16.numpy)
 
 
 def _narrow(value: Value) -> Value:
@@ -36,7 +34,7 @@ def _narrow(value: Value) -> Value:
 
 
 def _narrow_mask(mask: Value) -> Value:
-    return _narrow(tt.maximum(mask, -_LARGEST) if mask.dtype is F32 else mask)
+    return _narrow(tt.maximum(mask, float(BF16.finfo.min)) if mask.dtype is F32 else mask)
 
 
 def in_bfloat16(graph: Graph) -> Graph:

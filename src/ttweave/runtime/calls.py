@@ -226,7 +226,7 @@ def _across(*dim: str) -> Callable[[Call], str]:
 _COMBINERS = {"Sum": "'add'", "Prod": "'multiply'", "Invalid": None}
 _TAKE_DTYPE = "add subtract multiply divide eq ne lt le logical_and logical_or logical_xor"
 
-Calls = dict[DeviceOp, Callable[[Call], str]]
+type Calls = dict[DeviceOp, Callable[[Call], str]]
 CALLS: Calls = {
     **dict.fromkeys([*ops.UNARY, *ops.BINARY, ops.WHERE, ops.CONCAT_HEADS], _plain),
     **{ops.DEVICE_OPS[name]: _typed for name in _TAKE_DTYPE.split()},

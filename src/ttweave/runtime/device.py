@@ -70,7 +70,7 @@ def summary(error: BaseException) -> str:
 class DeviceExecutor:
     """With `observe`, each instruction's results are passed to it as they are made."""
 
-    _last_user: ClassVar[Callable[[], "DeviceExecutor | None"]] = staticmethod(lambda: None)
+    _last_user: ClassVar[Callable[[], DeviceExecutor | None]] = staticmethod(lambda: None)
 
     def __init__(
         self, module: Module, observe: Callable[..., None] | None = None, calls: Calls = CALLS

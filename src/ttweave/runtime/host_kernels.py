@@ -7,13 +7,13 @@ import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import OPS, Dense, Op
-from ttweave.canonical_ir.types import BF16, Array, dtype_of, tensor_type
+from ttweave.canonical_ir.types import BF16, Array, dtype_of, is_bfloat16, tensor_type
 from ttweave.device_ir import collectives, kernels, ops
 from ttweave.device_ir.ops import DeviceOp
 from ttweave.device_ir.printer import constant_array
 from ttweave.device_ir.program import BFLOAT16, STORAGES, Instruction
 
-Kernel = Callable[..., Any]
+type Kernel = Callable[..., Any]
 
 
 def _apply(op: Op, instruction: Instruction, *arrays: Array, **attrs: Any) -> Any:
@@ -173,7 +173,7 @@ def compute(instruction: Instruction, arrays: Sequence[Array]) -> Any:
     if op in _COPYING or (op is ops.EMBEDDING and not instruction.outputs[0].spec.tiled):
         return kernel(instruction, *arrays)
     if op not in _READING_AS_STORED:
-        arrays = [kernels.flushed(x) if x.dtype == BF16.numpy else x for x in arrays]
+        arrays = [kernels.flushed(x) if is_bfloat16(x.dtype) else x for x in arrays]
     result = kernel(instruction, *arrays)
     if len(instruction.outputs) != 1 or instruction.outputs[0].spec.storage != BFLOAT16:
         return result

@@ -34,7 +34,7 @@ class Chips(NamedTuple):
     fabric: bool = False
 
     @classmethod
-    def of(cls, module: Module, *, simulated: bool = True) -> "Chips":
+    def of(cls, module: Module, *, simulated: bool = True) -> Chips:
         """Without `simulated`, the environment's simulator is not the device in question."""
         if module.mesh == ONE_CHIP:
             return cls()

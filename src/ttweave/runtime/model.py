@@ -37,7 +37,7 @@ class Model:
         module: Module,
         weights: Mapping[str, Array],
         device: str = "host",
-        share_state: "Model | None" = None,
+        share_state: Model | None = None,
         trace: bool = False,
     ) -> None:
         if device not in DEVICES:

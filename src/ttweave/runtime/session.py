@@ -41,7 +41,7 @@ class Session:
         module: Module,
         weights: Mapping[str, Array],
         executor: Executor,
-        partner: "Session | None",
+        partner: Session | None,
     ) -> None:
         self.module = module
         self.executor = executor

@@ -39,11 +39,11 @@ class Worker:
     of `chips` in its life, so each set has its own child, unless they are real. So does `trace` on
     the simulator, where it needs the less tested fast dispatch."""
 
-    _running: dict[object, "Worker"] = {}  # noqa: RUF012
+    _running: dict[object, Worker] = {}  # noqa: RUF012
     _starting = threading.Lock()
 
     @classmethod
-    def shared(cls, mock_arch: str | None, chips: Chips, *, trace: bool = False) -> "Worker":
+    def shared(cls, mock_arch: str | None, chips: Chips, *, trace: bool = False) -> Worker:
         real = not (mock_arch or os.environ.get("TT_METAL_SIMULATOR"))
         key = None if real else (mock_arch, chips, trace)
         with cls._starting:
@@ -103,7 +103,7 @@ class Worker:
                 pickle.dump((dropped, *message), self.process.stdin)
                 self.process.stdin.flush()
                 refusal, answer = pickle.load(self.process.stdout)
-            except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            except EOFError, OSError, ValueError, pickle.UnpicklingError:
                 self.process.wait()
                 raise CompileError(f"the TT-NN process ended: {self.last_words()}") from None
             except BaseException:  # an interrupt: the answer would reach the next request
@@ -121,7 +121,7 @@ class Worker:
     def close(self) -> None:
         try:
             self.process.communicate(timeout=60)
-        except (subprocess.TimeoutExpired, OSError, ValueError):
+        except subprocess.TimeoutExpired, OSError, ValueError:
             self.process.kill()
         self.folder.cleanup()
 
@@ -135,7 +135,7 @@ class RemoteSession:
         self,
         binary: bytes,
         weights: Any,
-        partner: "RemoteSession | None",
+        partner: RemoteSession | None,
         chips: Chips,
         trace: bool,
     ) -> None:

@@ -19,8 +19,8 @@ from ttweave.canonical_ir.graph import Value
 from ttweave.canonical_ir.op import Op, require
 from ttweave.canonical_ir.types import I32
 
-Axes = Iterable[int] | int | None
-Combiner = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+type Axes = Iterable[int] | int | None
+type Combiner = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """Merges two tuples of tensors elementwise, the earlier one first. It must be associative."""
 
 

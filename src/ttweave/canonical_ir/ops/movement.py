@@ -139,7 +139,7 @@ BROADCAST = Op("broadcast", _broadcast_type, np.broadcast_to, {"shape": ""}, mov
 SLICE = Op(
     "slice_static",
     _slice_type,
-    lambda x, begins, ends, step: x[tuple(map(slice, begins, ends, step))],
+    lambda x, begins, ends, step: x[tuple(map(slice, begins, ends, step, strict=True))],
     {"begins": "i32 list", "ends": "i32 list", "step": "i32 list"},
     moves=True,
 )

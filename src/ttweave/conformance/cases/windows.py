@@ -14,7 +14,7 @@ from ttweave.conformance.case import Case, Input, Lacks, reals, weights
 from ttweave.conformance.cases.common import transposed
 from ttweave.conformance.forge_writer import op
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 IMAGE, _SIGNAL = reals(2, 8, 10, 12), reals(2, 8, 20)
 _KERNEL = weights(16, 8, 3, 3)
 

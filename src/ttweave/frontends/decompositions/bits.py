@@ -2,8 +2,6 @@
 
 import math
 
-import ml_dtypes
-
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import DType, integer_type
@@ -37,7 +35,7 @@ def total_order(x: Value) -> Value:
 
 def reduce_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """Rounds to a smaller float format, ties to even. What it holds only as denormals is 0."""
-    source, rounded = ml_dtypes.finfo(x.dtype.numpy), x
+    source, rounded = x.dtype.finfo, x
     if (dropped := source.nmant - mantissa_bits) > 0:
         bits = tt.bitcast(x, integer_type(x.dtype.bits))
         bits = (bits + ((bits >> dropped) & 1) + (2 ** (dropped - 1) - 1)) & -(2**dropped)

@@ -9,7 +9,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.frontends.decompositions.products import dot_general
 
-Labels = list[str]
+type Labels = list[str]
 _TERM = r"[a-zA-Z]*(\.\.\.[a-zA-Z]*)?"
 
 
@@ -44,7 +44,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Labels], Labe
         return [*before, *(map(str, range(hidden, 0, -1)) if dots else ()), *after]
 
     hidden = [x.rank - len(t.replace("...", "")) for t, x in zip(terms, operands, strict=True)]
-    labels = list(map(spelled, terms, hidden))
+    labels = list(map(spelled, terms, hidden, strict=True))
     for names, x in zip(labels, operands, strict=True):
         require(len(names) == x.rank, "a term does not match its operand", equation, x.type)
     if not arrow:

@@ -14,8 +14,8 @@ from ttweave.frontends.limits import check_shape
 from ttweave.frontends.ttir.converter import Ints, checked
 from ttweave.frontends.ttir.ops.windows import per_axis
 
-Attrs = dict[str, Any]
-Adapter = Callable[[Attrs, list[Value]], None]
+type Attrs = dict[str, Any]
+type Adapter = Callable[[Attrs, list[Value]], None]
 """Rewrites a call's keywords, in place, into its graph op's attributes."""
 
 

@@ -21,7 +21,7 @@ _EDGE = re.compile(r"(\w+): (.*) \(port_([0-9]{1,6})\)(?: ublock_order\([rc]\))?
 _DECIMAL = re.compile(r"-?(?:[0-9]{1,40}(?:\.[0-9]+)?|inf|nan)")
 _HALF_A_DIGIT = 5e-7
 
-Node = dict[str, Any]
+type Node = dict[str, Any]
 
 
 def read_dump(document: dict[str, Any], weights: Mapping[str, Array]) -> Graph:

@@ -11,7 +11,7 @@ _FORMATS = [
 ]  # fmt: skip
 _BY_KEY = {key: dtype for name, code, dtype in _FORMATS for key in (name, code)}
 
-TORCH_TYPES = {dtype.numpy.name: dtype for dtype in types.DTYPES.values()} | {
+TORCH_TYPES = {dtype.numpy_name: dtype for dtype in types.DTYPES.values()} | {
     "half": types.F16, "float": types.F32, "double": types.F64, "short": types.I16,
     "int": types.I32, "long": types.I64,
 }  # fmt: skip

@@ -23,7 +23,7 @@ _ADD_CONSTANT = Parameters("name, prepend_name=False, shape=None, dtype='Float32
 _NAME = Parameters("name")
 _MAX_LIST = 4096
 
-Scope = dict[str, Any]
+type Scope = dict[str, Any]
 
 
 @dataclass(eq=False, repr=False)

@@ -83,5 +83,5 @@ def _parse(source: Source) -> ast.Module:
         raise CompileError(f"not valid Python: {error.msg}", place) from None
     except ValueError as error:
         raise CompileError(f"not valid Python: {error}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise CompileError("the module nests too deeply for Python's parser") from None

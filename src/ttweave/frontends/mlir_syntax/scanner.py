@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from ttweave.errors import CompileError, Location
 from ttweave.frontends.limits import MAX_NESTING
@@ -15,8 +15,6 @@ from ttweave.frontends.mlir_syntax.literals import (
     unquoted,
 )
 from ttweave.frontends.mlir_syntax.tree import Opaque, Signature, Symbol
-
-Item = TypeVar("Item")
 
 NAME = r"[A-Za-z_][\w.$]*+"
 SYMBOL = re.compile(rf"@(?:{STRING}|[\w.$-]+)(?:::@[\w.$-]+)*")
@@ -86,7 +84,7 @@ class Scanner:
         if self.depth > MAX_NESTING:
             raise CompileError(f"the text nests deeper than the limit of {MAX_NESTING} levels")
 
-    def listed(self, opening: str, item: Callable[[], Item], closing: str) -> list[Item]:
+    def listed[Item](self, opening: str, item: Callable[[], Item], closing: str) -> list[Item]:
         self.expect(opening)
         self.descend()
         items = [] if self.sees(closing) else self.separated(item)
@@ -94,7 +92,7 @@ class Scanner:
         self.depth -= 1
         return items
 
-    def separated(self, item: Callable[[], Item]) -> list[Item]:
+    def separated[Item](self, item: Callable[[], Item]) -> list[Item]:
         items = [item()]
         while self.accept(","):
             items.append(item())

@@ -43,7 +43,7 @@ class Port(NamedTuple):
 
 class Block(NamedTuple):
     arguments: list[Port]
-    operations: list["Operation"]
+    operations: list[Operation]
 
 
 @dataclass(slots=True)

@@ -74,7 +74,7 @@ class Body:
         self.free = [name for name in leaves if name not in given]
 
     @classmethod
-    def of_graph(cls, graph: onnx.GraphProto, depth: int = 0) -> "Body":
+    def of_graph(cls, graph: onnx.GraphProto, depth: int = 0) -> Body:
         initializers: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
         initializers |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
         inputs = [info.name for info in graph.input if info.name not in initializers]

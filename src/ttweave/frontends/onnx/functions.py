@@ -43,7 +43,7 @@ def read_function(proto: onnx.FunctionProto, opsets: Mapping[str, int]) -> Funct
 def _schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
     try:
         return onnx.defs.get_schema(op, opset)
-    except (onnx.defs.SchemaError, TypeError):  # a name that is not text is a TypeError
+    except onnx.defs.SchemaError, TypeError:  # a name that is not text is a TypeError
         return None
 
 

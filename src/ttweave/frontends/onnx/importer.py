@@ -40,7 +40,7 @@ class Scope:
     depth: int = 0
 
 
-Names = dict[str, Item | None]
+type Names = dict[str, Item | None]
 
 
 class Importer:

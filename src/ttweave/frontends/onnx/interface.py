@@ -86,7 +86,7 @@ def _formula(symbol: str, sizes: Mapping[str, int]) -> int | None:
 
     try:
         return value(ast.parse(symbol, mode="eval").body) if len(symbol) <= 200 else None
-    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+    except SyntaxError, ValueError, KeyError, ZeroDivisionError:
         return None
 
 

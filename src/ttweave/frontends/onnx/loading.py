@@ -84,7 +84,7 @@ def _from_binary(content: bytes, origin: object) -> onnx.ModelProto:
         raise CompileError(f"{origin} is a Git LFS pointer, not the model; run git lfs pull")
     try:
         return _without_weights(content)
-    except (DecodeError, IndexError):
+    except DecodeError, IndexError:
         raise CompileError(
             f"{origin} is not a binary ONNX model, or is cut short. "
             "A model in text needs the suffix .onnxtxt, .textproto or .json"

@@ -12,7 +12,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx
@@ -24,13 +24,13 @@ from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.frontends.onnx.tensors import Narrow, check_shape, type_name
 
-Ints: TypeAlias = tuple[int, ...]
-Floats: TypeAlias = tuple[float, ...]
-Strings: TypeAlias = tuple[str, ...]
-Stored: TypeAlias = Value | Narrow
-Tensors: TypeAlias = list[Value]
+type Ints = tuple[int, ...]
+type Floats = tuple[float, ...]
+type Strings = tuple[str, ...]
+type Stored = Value | Narrow
+type Tensors = list[Value]
 """An ONNX sequence. It exists only while compiling."""
-Item: TypeAlias = Value | Narrow | Tensors
+type Item = Value | Narrow | Tensors
 """What a name of the model holds."""
 
 MICROSOFT = "com.microsoft"
@@ -130,7 +130,8 @@ def _subgraph(item: object) -> Any:
 
 
 def _members(annotation: Any) -> frozenset[Any]:
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    """The alternatives of a union, without None. An alias counts as a type of its own."""
+    is_union = isinstance(annotation, types.UnionType)
     return frozenset(typing.get_args(annotation) if is_union else [annotation]) - {types.NoneType}
 
 
@@ -224,15 +225,16 @@ class Converter:
         return results if type(results) is tuple else (results,)
 
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_FUNCTIONS: dict[tuple[str, str], dict[int, "Callable[..., Any] | Converter"]] = {}
+_FUNCTIONS: dict[tuple[str, str], dict[int, Callable[..., Any] | Converter]] = {}
 
 
-def converts(*ops: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+def converts[Function: Callable[..., Any]](
+    *ops: str, since: int = 1, domain: str = ""
+) -> Callable[[Function], Function]:
     """Registers a converter for these ops, from opset `since` until another one takes over.
     It returns an item, or a tuple with one for each output."""
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         for op in ops:
             _FUNCTIONS.setdefault((domain, op), {})[since] = function
         return function
@@ -252,10 +254,7 @@ def replace_converter(domain: str, op: str, converter: Converter) -> None:
     _FUNCTIONS[domain, op] = {0: converter}
 
 
-_Choice = TypeVar("_Choice")
-
-
-def choose(name: str, given: object, choices: Mapping[Any, _Choice]) -> _Choice:
+def choose[Choice](name: str, given: object, choices: Mapping[Any, Choice]) -> Choice:
     """What an enumerated attribute stands for."""
     if given not in choices:
         raise CompileError(f"{name} must be one of {list(choices)}, got {given!r}")

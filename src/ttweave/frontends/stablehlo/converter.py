@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ttweave.canonical_ir import Graph, Value, known, ops
 from ttweave.canonical_ir.types import DType, Shape, ints, tensor_type
@@ -11,16 +11,15 @@ from ttweave.frontends.stablehlo.steps import MAX_NESTING, Block, Reader, Step
 
 MAX_STEPS = 5_000_000
 
-Convert = Callable[..., Any]
-_Function = TypeVar("_Function", bound=Convert)
+type Convert = Callable[..., Any]
 CONVERTERS: dict[str, tuple[Convert, frozenset[str] | None]] = {}
 
 
-def converts(*names: str) -> Callable[[_Function], _Function]:
+def converts[Function: Convert](*names: str) -> Callable[[Function], Function]:
     """Registers `function(site, *operands, **attributes)`. Its keywords are the op's schema: any
     other attribute is an error, unless a dialect prefix marks it as a hint."""
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         spec = inspect.getfullargspec(function)
         schema = None if spec.varkw else frozenset(spec.kwonlyargs)
         for name in names:
@@ -47,7 +46,7 @@ def callees(step: Step) -> Iterator[str]:
 class Site(NamedTuple):
     """What a converter may ask about the op that it converts."""
 
-    importer: "Importer"
+    importer: Importer
     step: Step
 
     @property

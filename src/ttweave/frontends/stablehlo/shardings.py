@@ -14,7 +14,7 @@ from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.frontends.limits import MAX_TABLE, within
 
-Tiling = dict[int, Array]
+type Tiling = dict[int, Array]
 """For each axis that is cut, the groups of chips that share it, each in the order of the parts."""
 
 _NUMBERS = r"([0-9]{1,9}(?:,[0-9]{1,9})*)"
@@ -54,7 +54,7 @@ class NamedMesh(NamedTuple):
     chips: Array
 
     @classmethod
-    def read(cls, attribute: Any, dialect: Any = _sdy) -> "NamedMesh":
+    def read(cls, attribute: Any, dialect: Any = _sdy) -> NamedMesh:
         mesh = dialect.MeshAttr(attribute)
         axes = [dialect.MeshAxisAttr(axis) for axis in mesh.axes]
         sizes = [axis.size for axis in axes]

@@ -35,7 +35,7 @@ class Step(NamedTuple):
     result: int
     types: list[Type]
     attrs: dict[str, Any]
-    regions: list["Block"]
+    regions: list[Block]
     location: Location
 
 

@@ -43,7 +43,7 @@ FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name i
 def _parse(text: str) -> ast.expr | None:
     try:
         return ast.parse(text, mode="eval").body if len(text) <= _LONGEST else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return None
 
 
@@ -72,7 +72,7 @@ def evaluate(size: int | str, sizes: Mapping[str, int]) -> Any:
         return size
     try:
         return _evaluate(_parse(size), sizes)
-    except (LookupError, ArithmeticError, TypeError, ValueError, RecursionError):
+    except LookupError, ArithmeticError, TypeError, ValueError, RecursionError:
         return None
 
 

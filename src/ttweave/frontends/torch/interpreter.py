@@ -26,7 +26,7 @@ MALFORMED = (
 )  # fmt: skip
 """What arguments of the wrong kind, which a file may hold, make Torch or a converter raise."""
 
-Special = Callable[..., Any]
+type Special = Callable[..., Any]
 _RUN_TIME_INDEX = {"aten.select": "index", "aten.narrow": "start"}
 _LAYOUT_LIKE = {
     "aten.view.default": "aten.reshape.default",

@@ -13,7 +13,7 @@ from ttweave.errors import CompileError
 from ttweave.frontends.torch.arrays import TO_TORCH, to_tensor
 from ttweave.options import Options
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+type Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def example_call(module: Any, examples: Sequence[Any], options: Options) -> Call:

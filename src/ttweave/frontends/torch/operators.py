@@ -87,7 +87,7 @@ class Operator:
         return CONVERTERS.get(self.name) or CONVERTERS.get(self.family) or CONVERTERS.get(family)
 
     @cached_property
-    def functional(self) -> "Operator | None":
+    def functional(self) -> Operator | None:
         """The overload that returns what this one writes in place or to `out`."""
         if not (self.in_place or self.outs):
             return None

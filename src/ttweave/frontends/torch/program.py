@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ttweave.errors import Location
 
-Size = int | str
+type Size = int | str
 """A number, or an expression over symbols that `expressions.evaluate` reads."""
 
 

@@ -9,7 +9,7 @@ from ttweave.frontends.torch.program import Input, Kind
 class Tree(NamedTuple):
     """A container: each child under its key. A leaf is None."""
 
-    children: Sequence[tuple[Any, "Tree | None"]]
+    children: Sequence[tuple[Any, Tree | None]]
     by_attribute: bool = False
 
 

@@ -16,7 +16,7 @@ from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import Array
 
-View = Callable[[Value], Value]
+type View = Callable[[Value], Value]
 
 
 class Tensor:
@@ -44,7 +44,7 @@ class Tensor:
         if self.fresh:
             self._layout, self.fresh = layout, False
 
-    def view(self, step: View, value: Value, layout: Any) -> "Tensor":
+    def view(self, step: View, value: Value, layout: Any) -> Tensor:
         """The alias that `step` makes of this tensor; `value` is what it holds now."""
         view = Tensor(value, layout)
         view.owner, view.parent, view.step = self.owner, self, step

@@ -8,7 +8,7 @@ annotations say what each may hold. Two more keywords are filled in if a functio
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
@@ -16,10 +16,9 @@ from ttweave.canonical_ir.types import DType, TensorType
 from ttweave.errors import CompileError
 from ttweave.frontends.mlir_syntax import Elements, Opaque
 
-Ints = tuple[int, ...]
+type Ints = tuple[int, ...]
 """A list of integers. One integer stands for a list of one."""
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SIDES = {
     "kernel": ("height", "width"),
@@ -132,11 +131,11 @@ class Converter:
 
 
 def _kinds(annotation: object) -> tuple[object, ...]:
-    return (annotation,) if annotation == Ints else typing.get_args(annotation) or (annotation,)
+    return typing.get_args(annotation) or (annotation,)
 
 
 class Table(dict[str, Converter]):
-    def converts(
+    def converts[Function: Callable[..., Any]](
         self, names: str, *, broadcasts: bool = False, **aliases: str
     ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:

@@ -42,7 +42,7 @@ class _Tensor:
         )
 
 
-Scope = dict[str, _Tensor]
+type Scope = dict[str, _Tensor]
 
 
 @dataclass

@@ -13,7 +13,7 @@ from ttweave.frontends.mlir_syntax import Function, Module, Port, tensor_of
 from ttweave.frontends.ttir.converter import checked
 from ttweave.frontends.ttir.ops.collectives import MESH_OPS
 
-InputTypes = Callable[[Sequence[Declared]], Sequence[TensorType]]
+type InputTypes = Callable[[Sequence[Declared]], Sequence[TensorType]]
 
 _ROLES = {
     "input": Role.INPUT, "default": Role.INPUT, "parameter": Role.PARAMETER,

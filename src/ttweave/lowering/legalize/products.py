@@ -77,7 +77,7 @@ def depthwise_row(node: Value) -> Value | None:
         padded = tt.pad_axis(x, 2, left, right)
         taps = tt.window_taps(padded, 2, width, attrs["stride"][1], attrs["dilation"][1])
         gains = tt.split(tt.transpose(tt.reshape(weight, (-1, width))), [1] * width, 0)
-        return reduce(operator.add, [*map(operator.mul, taps, gains), *bias])
+        return reduce(operator.add, [*map(operator.mul, taps, gains, strict=True), *bias])
     taller = {
         "padding": (top, left, bottom + top + 1, right),
         "dilation": (top + 1, attrs["dilation"][1]),

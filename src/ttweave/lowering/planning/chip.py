@@ -34,7 +34,7 @@ class Chip(NamedTuple):
     link_rate: int
 
     @classmethod
-    def of(cls, system: dict[str, Any]) -> "Chip":
+    def of(cls, system: dict[str, Any]) -> Chip:
         chip = system["chip_descs"][0]
         grid, arch = chip["grid_size"], chip["arch"]
         l1 = chip["l1_size"] - chip["l1_unreserved_base"] - L1_SMALL_SIZE

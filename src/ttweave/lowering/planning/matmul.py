@@ -39,7 +39,7 @@ def _even(size: int, most: int) -> tuple[int, int]:
     return ceil_div(size, count), ceil_div(size, count) * count
 
 
-Layout = tuple[str, tuple[int, int], tuple[int, int]]
+type Layout = tuple[str, tuple[int, int], tuple[int, int]]
 """A spread, what one core computes, and its block."""
 
 

@@ -25,7 +25,7 @@ class Scratch(NamedTuple):
     temporary: int = 0
 
 
-Model = Callable[[Instruction, Chip], Scratch | None]
+type Model = Callable[[Instruction, Chip], Scratch | None]
 
 
 def _tile_row(*specs: Spec) -> int:

@@ -8,7 +8,7 @@ from ttweave.canonical_ir.op import Op
 from ttweave.device_ir.program import Tensor
 from ttweave.lowering.selection.forms import Emitter
 
-Selector = Callable[[Emitter, Value], Tensor | None]
+type Selector = Callable[[Emitter, Value], Tensor | None]
 """Emits a node, and returns its result, in any shape; or None, having seen to that itself."""
 
 SELECTORS: dict[Op, Selector] = {}

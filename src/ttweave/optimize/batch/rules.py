@@ -25,7 +25,7 @@ class Plan(NamedTuple):
     result: Split | None
 
 
-Rule = Callable[[Value, int, Split], Plan | None]
+type Rule = Callable[[Value, int, Split], Plan | None]
 """Takes a node, the position of an operand, and how that is split."""
 
 _RULES: dict[Op, Rule] = {}

@@ -1,7 +1,5 @@
 """The attention ops of onnxruntime's `com.microsoft` domain, as its CPU kernels compute them."""
 
-import ml_dtypes
-
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
@@ -49,7 +47,7 @@ def _attend(
     """`past` counts the keys before the first query, if attention is causal."""
     visible = [_unpadded(padding, k)] if padding else []
     # A finite filter value must stay finite in half floats, or a padded row would be NaN.
-    hidden = max(mask_filter_value, float(ml_dtypes.finfo(q.dtype.numpy).min))
+    hidden = max(mask_filter_value, float(q.dtype.finfo.min))
     mask = additive_mask(bias, visible, q.dtype, hidden)
     if past:
         mask = additive_mask(mask, band(q, k, past, -1, 0), q.dtype)

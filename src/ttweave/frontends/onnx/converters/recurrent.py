@@ -11,7 +11,7 @@ from ttweave.frontends.onnx.converters import elementwise
 from ttweave.frontends.onnx.converters.control import check_steps, element
 from ttweave.frontends.onnx.registry import Floats, Strings, choose, converts, one_of
 
-Activation = Callable[[Value], Value]
+type Activation = Callable[[Value], Value]
 States = Sequence[Value]
 
 _ACTIVATIONS_BY_GATES = {1: 1, 3: 2, 4: 3}

@@ -9,7 +9,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I64
 from ttweave.frontends.onnx.registry import Ints, converts
 
-_Reduction = Callable[[Value, tt.Axes, bool], Value]
+type _Reduction = Callable[[Value, tt.Axes, bool], Value]
 
 
 def _real(reduction: _Reduction) -> _Reduction:

@@ -48,7 +48,7 @@ class Window(NamedTuple):
         pads: Ints,
         dilations: Ints = (),
         auto_pad: str = "NOTSET",
-    ) -> "Window":
+    ) -> Window:
         """From ONNX's attributes, of which the empty ones take their defaults."""
         one_of("auto_pad", auto_pad, *_AUTO_PADS)
         rank = len(sizes)
@@ -76,7 +76,7 @@ class Window(NamedTuple):
         axes = zip(self.padded(sizes), self.spans, self.stride, strict=True)
         return [(size - span) // step + 1 for size, span, step in axes]
 
-    def with_ceiling(self, sizes: Ints) -> "Window":
+    def with_ceiling(self, sizes: Ints) -> Window:
         """Padded further, for a last window that starts inside the input but overhangs it."""
         edges = []
         for size, span, step, (low, high) in zip(
@@ -86,7 +86,7 @@ class Window(NamedTuple):
             edges.append((low, max(high, last + span - size - low) if last < size + low else high))
         return self._replace(edges=tuple(edges))
 
-    def over_all_axes(self) -> "Window":
+    def over_all_axes(self) -> Window:
         """For N, C, spatial...."""
         kernel, stride, edges, dilation = self
         return Window((1, 1, *kernel), (1, 1, *stride), ((0, 0), (0, 0), *edges), (1, 1, *dilation))

@@ -18,7 +18,7 @@ from ttweave.frontends.torch.aten.registry import converts
 from ttweave.frontends.torch.aten.shapes import at_least_1d, flat
 from ttweave.frontends.torch.tensors import write_through
 
-Indices = Sequence[Value | None]
+type Indices = Sequence[Value | None]
 _COMBINERS = {
     None: None, "add": "sum", "sum": "sum", "mean": "sum", "multiply": "prod", "prod": "prod",
     "amax": "max", "amin": "min",

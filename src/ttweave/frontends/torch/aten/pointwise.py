@@ -19,7 +19,7 @@ from ttweave.frontends.torch.aten.promotion import (
 )
 from ttweave.frontends.torch.aten.registry import converts
 
-Function = Callable[..., Value]
+type Function = Callable[..., Value]
 in_float32 = special.in_float32
 
 

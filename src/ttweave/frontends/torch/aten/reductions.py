@@ -16,8 +16,8 @@ from ttweave.frontends.torch.aten.promotion import convert, floating, promoted
 from ttweave.frontends.torch.aten.registry import converts
 from ttweave.frontends.torch.aten.shapes import at_least_1d, flat
 
-Dims = Sequence[int] | int | None
-Reduction = Callable[..., Value]
+type Dims = Sequence[int] | int | None
+type Reduction = Callable[..., Value]
 
 
 def _axes(x: Value, dims: Dims) -> tuple[int, ...]:

@@ -1,10 +1,9 @@
 """The table of converters."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-Converter = Callable[..., Any]
-F = TypeVar("F", bound=Converter)
+type Converter = Callable[..., Any]
 
 CONVERTERS: dict[str, Converter] = {}
 """By full name (`aten.max.dim`), or by the name that all overloads share (`aten.add`)."""
@@ -13,7 +12,7 @@ FACTORIES: set[Converter] = set()
 """The converters that may get no tensor, and so take the graph first."""
 
 
-def converts(names: str, *, factory: bool = False) -> Callable[[F], F]:
+def converts[F: Converter](names: str, *, factory: bool = False) -> Callable[[F], F]:
     """Registers a converter for space-separated names, which are ATen's unless they say `prims`."""
 
     def register(converter: F) -> F:

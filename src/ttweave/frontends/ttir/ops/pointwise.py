@@ -15,8 +15,8 @@ from ttweave.frontends.ttir import converter
 from ttweave.frontends.ttir.ops.promotion import alike, as_float, as_numbers, comparable
 
 converts = partial(converter.converts, broadcasts=True)
-Unary = Callable[[Value], Value]
-Binary = Callable[[Value, Value], Value]
+type Unary = Callable[[Value], Value]
+type Binary = Callable[[Value, Value], Value]
 
 
 def _of_floats(function: Unary) -> Callable[..., Value]:

@@ -11,8 +11,8 @@ from ttweave.canonical_ir.types import BOOL, TensorType
 from ttweave.frontends.ttir.converter import Ints, converts
 from ttweave.frontends.ttir.ops.promotion import as_float, as_numbers
 
-Reduce = Callable[[Value, Ints, bool], Value]
-Prepare = Callable[[Value, TensorType | None], Value]
+type Reduce = Callable[[Value, Ints, bool], Value]
+type Prepare = Callable[[Value, TensorType | None], Value]
 
 
 def _argmax(x: Value, axes: Ints, keep: bool) -> Value:

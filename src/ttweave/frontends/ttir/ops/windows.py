@@ -13,7 +13,7 @@ from ttweave.frontends.limits import MAX_TABLE, MAX_WINDOW, check_shape, within
 from ttweave.frontends.ttir.converter import Ints, converts
 from ttweave.frontends.ttir.ops.promotion import alike, as_float
 
-Edges = list[tuple[int, int]]
+type Edges = list[tuple[int, int]]
 
 
 def per_axis(name: str, sizes: Ints, count: int, least: int = 1) -> Ints:
