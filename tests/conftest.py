@@ -1,4 +1,3 @@
-import importlib.util
 import os
 from pathlib import Path
 
@@ -18,7 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-HAS_TTNN = bool(os.environ.get("TTWEAVE_TTNN_PYTHON") or importlib.util.find_spec("ttnn"))
+HAS_TTNN = bool(os.environ.get("TTWEAVE_TTNN_PYTHON"))
 
 
 def pytest_addoption(parser):
@@ -28,11 +27,11 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("mock") and not HAS_TTNN:
         refuse = pytest.fail if item.config.getoption("--require-mock") else pytest.skip
-        refuse("needs ttnn, here or through TTWEAVE_TTNN_PYTHON")
+        refuse("needs TTWEAVE_TTNN_PYTHON")
     if item.get_closest_marker("simulator") and not (
         HAS_TTNN and os.environ.get("TT_METAL_SIMULATOR")
     ):
-        pytest.skip("needs ttnn and TT_METAL_SIMULATOR")
+        pytest.skip("needs TTWEAVE_TTNN_PYTHON and TT_METAL_SIMULATOR")
 
 
 @pytest.fixture(scope="session")

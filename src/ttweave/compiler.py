@@ -63,14 +63,19 @@ class Executable:
         """The device program, as a stand-alone TT-NN script."""
         from ttweave.runtime.script import write_script
 
+        self._identify_weights()
         return write_script(self.module)
 
     @cached_property
     def binary(self) -> bytes:
         """The flatbuffer."""
-        self.module.weights_id = weights_file.fingerprint(self.weights) if self.weights else None
+        self._identify_weights()
         with _compiling():
             return encode_module(self.module, self.schema)
+
+    def _identify_weights(self) -> None:
+        if self.weights and not self.module.weights_id:
+            self.module.weights_id = weights_file.fingerprint(self.weights)
 
     @property
     def summary(self) -> str:
@@ -81,7 +86,7 @@ class Executable:
     def save(self, path: str | os.PathLike[str], *, emit: str = "flatbuffer") -> list[Path]:
         """Writes the binary, or the text that `emit` names, and returns the files written.
 
-        The weights of a binary or a script go to the `.safetensors` file of the same name.
+        The weights of a binary or a script go to a `.safetensors` file beside it.
         """
         if emit not in ("flatbuffer", "ttir", "ttnn", "python"):
             raise CompileError(f"emit must be flatbuffer, ttir, ttnn or python, got {emit!r}")
@@ -94,13 +99,13 @@ class Executable:
             write_bytes(path, content())
             return [path]
         beside = weights_file.weights_path(path)
-        weights_file.refuse_foreign(beside)
+        with reporting("write", path):
+            weights_file.refuse_foreign(path)
         with replacing(path, beside) as (program, weights), ThreadPoolExecutor(1) as pool:
             writing = pool.submit(weights_file.write_weights, weights, self.weights)
             program.write_bytes(content())
-            identity = self.module.weights_id or weights_file.fingerprint(self.weights)
             writing.result()
-            weights_file.stamp(weights, identity)
+            weights_file.stamp(weights, str(self.module.weights_id))
             weights.chmod(program.stat().st_mode)
         return [path, beside]
 
@@ -111,7 +116,7 @@ class Executable:
         from ttweave.runtime import Model
 
         module = decode_module(self.binary, "the binary")
-        return Model(self.binary, module, self.weights, device, share_state, trace)
+        return Model(module, self.weights, device, share_state, trace)
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the binary on the host."""

@@ -145,14 +145,6 @@ def test_check_builds_kernels_and_allocates(tmp_path):
     assert ttweave.check(tmp_path / "model.ttnn") == (2, 2)
 
 
-def test_a_missing_ttnn_gives_the_way_out(monkeypatch):
-    for name in ("TTWEAVE_TTNN_PYTHON", "TT_METAL_SIMULATOR"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setitem(sys.modules, "ttnn", None)
-    with pytest.raises(CompileError, match=r"pip install 'ttweave\[ttnn\]'"):
-        ttweave.compile(jnp.sin, X).load("ttnn")
-
-
 def test_names_stay_text_in_every_output():
     name = "a\"\n'''</script>\x1b[2J"
     escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
@@ -174,7 +166,7 @@ def test_names_stay_text_in_every_output():
 def run_script(executable, folder, **inputs):
     executable.save(folder / "model.py", emit="python")
     np.savez(folder / "in.npz", **inputs)
-    python = os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable)
+    python = os.path.abspath(os.environ["TTWEAVE_TTNN_PYTHON"])
     subprocess.run([python, "model.py", "in.npz", "out.npz"], cwd=folder, check=True)
     return np.load(folder / "out.npz")["output0"].view(jnp.bfloat16)
 

@@ -1,10 +1,6 @@
 """`load(trace=True)`: replayed calls give what ordinary ones do. The host ignores the option, so
 there these tests only check themselves."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +14,8 @@ from ttweave import CompileError
 from ttweave.canonical_ir import Role, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32
+from ttweave.device_ir.ops import DEVICE_OPS
+from ttweave.runtime import device as executors
 
 
 @pytest.fixture
@@ -98,25 +96,15 @@ def test_a_call_that_goes_through_the_host_is_refused(tmp_path):
         ttweave.load(tmp_path / "model.ttnn", "ttnn", trace=True)
 
 
-COUNT_DISPATCHES = """
-import numpy as np, pathlib
-from unittest.mock import Mock
-from ttweave.binary.modules import decode_module
-from ttweave.runtime.session import Session
-from ttweave.runtime.trace import TracingExecutor
-module = decode_module(pathlib.Path("model.ttnn").read_bytes(), "model")
-executor = TracingExecutor(module)
-forward = executor.names["forward"] = Mock(wraps=executor.names["forward"])
-session = Session(module, {}, executor, None)
-results = [session.run([np.full((2, 3), n, np.float32)])[0][0, 0] for n in range(5)]
-assert (results, forward.call_count) == ([0, 2, 4, 6, 8], 2), (results, forward.call_count)
-"""
-
-
 @pytest.mark.simulator
-def test_only_the_first_two_calls_dispatch_their_ops(tmp_path):
-    ttweave.compile(lambda x: x + x, X).save(tmp_path / "model.ttnn")
-    python = os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable)
-    variables = os.environ | {"TT_METAL_DISABLE_SFPLOADMACRO": "1"}
-    variables.pop("TT_METAL_SLOW_DISPATCH_MODE", None)
-    subprocess.run([python, "-c", COUNT_DISPATCHES], cwd=tmp_path, env=variables, check=True)
+def test_only_the_first_two_calls_dispatch_their_ops(tmp_path, monkeypatch):
+    """The call is made to leave a mark in a file each time that it is dispatched."""
+    marks = tmp_path / "marks"
+    plain = executors._TRACED_CALLS[DEVICE_OPS["add"]]
+    mark = f"open({str(marks)!r}, 'a').write('x')"
+    monkeypatch.setitem(
+        executors._TRACED_CALLS, DEVICE_OPS["add"], lambda c: f"{mark} and {plain(c)}"
+    )
+    model = ttweave.compile(lambda x: x + x, X).load("ttnn", trace=True)
+    results = [model.run(np.full((2, 3), n, np.float32))[0][0, 0] for n in range(5)]
+    assert (results, marks.read_text()) == ([0, 2, 4, 6, 8], "xx")

@@ -132,7 +132,7 @@ def open_binary(path, weights):
     str(ttweave.inspect(path))
     model = ttweave.load(path)
     with contextlib.suppress(MemoryError):  # ours to make, not the reader's
-        arrays = [np.zeros(port.shape, port.dtype.numpy) for port in model.inputs]
+        arrays = [np.zeros(port.shape, port.dtype) for port in model.inputs]
         return model.run(*arrays)
 
 

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -140,7 +139,7 @@ def test_the_script_runs_on_two_mock_chips(tmp_path):
     (tmp_path / "cluster.yaml").write_text(cluster_description("Blackhole", (1, 2)))
     variables = {k: v for k, v in os.environ.items() if not k.startswith("TT_METAL_")}
     variables |= {"TT_METAL_INSPECTOR": "0", "TT_METAL_INSPECTOR_RPC": "0"}
-    python = os.path.abspath(os.environ.get("TTWEAVE_TTNN_PYTHON", sys.executable))
+    python = os.path.abspath(os.environ["TTWEAVE_TTNN_PYTHON"])
     subprocess.run(
         [python, "model.py", "in.npz", "out.npz"],
         cwd=tmp_path,

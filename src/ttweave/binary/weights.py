@@ -1,5 +1,6 @@
 """The safetensors file beside a binary. Both carry one fingerprint, so they only open as a pair."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,17 +12,26 @@ import xxhash
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.program import Port
 from ttweave.errors import CompileError
-from ttweave.files import reporting
+from ttweave.files import read_bytes, reporting
 
 _KEY = "ttweave.weights"
+_SUFFIX = ".safetensors"
 _BLANK = "?" * 32
 _HEAD = 256  # bytes; the metadata comes first in the header
 
 
-def weights_path(binary: Path) -> Path:
-    if binary.suffix.lower() == ".safetensors":
-        raise CompileError(f"{binary} is the name of the weights file; name the binary .ttnn")
-    return binary.with_suffix(".safetensors")
+def weights_path(program: Path) -> Path:
+    """`net.ttnn` has `net.safetensors`. Any other name is kept whole, so that `net.v1`, `net.v2`
+    and `net.py` each have weights of their own."""
+    if program.suffix.lower() == _SUFFIX:
+        raise CompileError(f"{program} is the name of the weights file; name the binary .ttnn")
+    return program.with_name(program.name.removesuffix(".ttnn") + _SUFFIX)
+
+
+def find_weights(binary: Path) -> Path:
+    """Until release 0.3, the weights of any binary were saved under its stem."""
+    own, older = weights_path(binary), binary.with_suffix(_SUFFIX)
+    return older if older.exists() and not own.exists() else own
 
 
 def contiguous(array: Array) -> Array:
@@ -36,11 +46,13 @@ def fingerprint(arrays: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def refuse_foreign(path: Path) -> None:
-    """A model's own `model.safetensors` often lies just where ours would go."""
+def refuse_foreign(program: Path) -> None:
+    """Refuses to save the program if its weights would replace some that are not its own. A
+    model's own `model.safetensors` often lies just where ours would go."""
+    path, identity = weights_path(program), None
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            ours = _KEY in (file.metadata() or {})
+            ours = (identity := (file.metadata() or {}).get(_KEY)) is not None
     except OSError, safetensors.SafetensorError:
         ours = not path.is_file() or _KEY.encode() in _head(path)
     if not ours:
@@ -48,6 +60,26 @@ def refuse_foreign(path: Path) -> None:
             f"{path} exists and was not written by ttweave; the weights would replace it, "
             "so choose another output name"
         )
+    for other in path.parent.iterdir() if identity else ():
+        is_namesake = path.stem in (other.name, other.stem) and other.suffix.lower() != _SUFFIX
+        if is_namesake and _needs(other, path, str(identity)) and not _is_same(other, program):
+            raise CompileError(
+                f"{path} holds the weights of {other}; the new weights would replace it, so "
+                f"choose another output name, or remove {other}"
+            )
+
+
+def _is_same(existing: Path, path: Path) -> bool:
+    return path.exists() and existing.samefile(path)
+
+
+def _needs(program: Path, weights: Path, identity: str) -> bool:
+    """Whether the file is a binary or a script of ours that would read these weights."""
+    if not (program.is_file() and os.access(program, os.R_OK)):
+        return False
+    head = _head(program)
+    is_ours = head[8:12] == b"TTNN" or b"written by ttweave" in head
+    return is_ours and find_weights(program) == weights and identity.encode() in read_bytes(program)
 
 
 def _head(path: Path) -> bytes:

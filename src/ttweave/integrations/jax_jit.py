@@ -75,7 +75,7 @@ class Jitted:
                 self._programs.popitem(last=False)
         model, structure = found
         pairs = zip(leaves, model.inputs, strict=True)
-        arrays = [np.asarray(leaf, port.dtype.numpy) for leaf, port in pairs]
+        arrays = [np.asarray(leaf, port.dtype) for leaf, port in pairs]
         return structure.unflatten(model.run(*arrays))
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ttweave.canonical_ir.types import BF16, Array
-from ttweave.device_ir.program import Port
+from ttweave.canonical_ir.types import BF16, Array, is_bfloat16
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes, replacing, reporting
+from ttweave.runtime.model import ArrayInfo
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -25,9 +25,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
         raise CompileError(f"{path} cannot be read as an .npz file: {error}") from None
 
 
-def as_declared(arrays: Mapping[str, Array], ports: Sequence[Port]) -> dict[str, Array]:
+def as_declared(arrays: Mapping[str, Array], ports: Sequence[ArrayInfo]) -> dict[str, Array]:
     """float32 stands for bfloat16 in a file, so it is rounded for an input of that type."""
-    halves = {port.name for port in ports if port.dtype is BF16}
+    halves = {port.name for port in ports if is_bfloat16(port.dtype)}
     return {
         name: array.astype(BF16.numpy) if name in halves and array.dtype == np.float32 else array
         for name, array in arrays.items()

@@ -1,136 +1,133 @@
-"""The TT-NN executor: runs the functions that `source` writes, on the real `ttnn` package."""
+"""The TT-NN executor: has the worker run the functions that `source` writes."""
 
-import atexit
-import os
-import threading
-import traceback
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
+import numpy as np
+
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.program import L1_SMALL_SIZE, STORAGES, Module, Spec
-from ttweave.errors import UNKNOWN, CompileError
-from ttweave.runtime.calls import CALLS, Calls, memory
-from ttweave.runtime.mesh import Chips
-from ttweave.runtime.source import Source
-from ttweave.runtime.variables import NO_INSPECTOR
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import HOST, STORAGES, Module, Program, Spec
+from ttweave.errors import CompileError
+from ttweave.runtime.calls import CALLS
+from ttweave.runtime.process import Handle, Region, Worker, WorkerError
+from ttweave.runtime.source import Source, chip_of, placement
+from ttweave.runtime.variables import MOCK_CLUSTER, SLOW_DISPATCH
 
-_FILE = "<ttweave program>"
+_BYTES_IN_A_BATCH = 1 << 26  # bounds the shared memory while weights are loaded
 
-
-_opened: dict[Chips, tuple[Any, Any]] = {}
-_opening = threading.Lock()
-
-
-def open_ttnn(chips: Chips = Chips()) -> tuple[Any, Any]:  # noqa: B008  (it is immutable)
-    """The `ttnn` package and the first device or mesh, which stays open until the process ends."""
-    with _opening:
-        if not _opened:
-            _opened[chips] = _open(chips)
-        ((held, opened),) = _opened.items()
-    if held.mesh != chips.mesh or held.fabric < chips.fabric:
-        raise CompileError(
-            f"this process has a {mesh_name(held.mesh)} mesh open, and cannot open it again as "
-            f"{mesh_name(chips.mesh)}{' with its fabric' * chips.fabric}; use another process"
-        )
-    return opened
+# `update_cache` takes its position as a number, which a trace would keep for ever.
+_TRACED_CALLS = CALLS | {ops.UPDATE_CACHE: lambda c: f"write_entry(device, {', '.join(c.inputs)})"}
 
 
-def _open(chips: Chips) -> tuple[Any, Any]:
-    for name, value in NO_INSPECTOR.items():
-        os.environ.setdefault(name, value)
-    try:
-        import ttnn
-    except ImportError as error:
-        raise CompileError(
-            f"TT-NN is not available ({error}): pip install 'ttweave[ttnn]' on CPython 3.12, or "
-            "set TTWEAVE_TTNN_PYTHON to the Python of an environment that has it"
-        ) from None
-    try:
-        if chips.fabric:
-            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
-        if chips.mesh == ONE_CHIP:
-            device = ttnn.open_device(device_id=0, l1_small_size=L1_SMALL_SIZE)
-        else:
-            device = ttnn.open_mesh_device(ttnn.MeshShape(*chips.mesh), l1_small_size=L1_SMALL_SIZE)
-    except Exception as error:
-        what = "device" if chips.mesh == ONE_CHIP else f"{mesh_name(chips.mesh)} mesh"
-        raise CompileError(f"TT-NN could not open a {what}: {summary(error)}") from None
-    atexit.register(ttnn.close_device if chips.mesh == ONE_CHIP else ttnn.close_mesh_device, device)
-    return ttnn, device
+class DeviceTensor(Handle):
+    __slots__ = ("spec",)
+
+    def __init__(self, worker: Worker, spec: Spec) -> None:
+        super().__init__(worker)
+        self.spec = spec
 
 
-def summary(error: BaseException) -> str:
-    """TT-NN's message, without its C++ backtrace."""
-    return " ".join(str(error).partition("backtrace:")[0].split())[:1500]
+@cache
+def described(spec: Spec) -> str:
+    """What the worker needs to make such a tensor."""
+    return f"{list(spec.shape)}, {placement(spec)}"
 
 
 class DeviceExecutor:
-    """With `observe`, each instruction's results are passed to it as they are made."""
+    """Queues its work until `download`, so an error may be raised only there."""
 
-    _last_user: ClassVar[Callable[[], DeviceExecutor | None]] = staticmethod(lambda: None)
+    def __init__(self, worker: Worker, module: Module, source: Source) -> None:
+        self.worker, self.module, self.source = worker, module, source
+        self.functions = Handle(worker)
+        self.finish("define", self.functions.number, source.text)
 
-    def __init__(
-        self, module: Module, observe: Callable[..., None] | None = None, calls: Calls = CALLS
-    ) -> None:
-        self.ttnn, self.device = open_ttnn(Chips.of(module))
-        self.source = Source(module, observed=observe is not None, calls=calls)
-        self.names: dict[str, Any] = {}
-        if observe:
-            origins = self.source.origins
-            self.names["observe"] = lambda line, *results: observe(origins[line], results)
-        exec(compile(self.source.text, _FILE, "exec"), self.names)
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
+        return self.queue_call(("call", "forward"), self.module.main, inputs, prepared)
 
-    def main(self, inputs: list[Any], prepared: Sequence[Any]) -> Any:
-        return self.call("forward", inputs, prepared)
+    def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return self.queue_call(("call", "prepare"), self.module.programs[-1], inputs)
 
-    def cached(self, inputs: Sequence[Any]) -> Any:
-        return self.call("prepare", inputs)
+    def queue_call(self, how: tuple[str, Any], program: Program, *arguments: Any) -> Sequence[Any]:
+        results = [DeviceTensor(self.worker, tensor.spec) for tensor in program.outputs]
+        *given, returned = ([t.number for t in tensors] for tensors in (*arguments, results))
+        self.send(how[0], self.functions.number, how[1], given, returned)
+        return results
 
-    def take_device(self) -> None:
-        if (last := DeviceExecutor._last_user()) is not self:
-            DeviceExecutor._last_user = weakref.ref(self)
-            if last:
-                last.give_way()
+    def send(self, *command: Any) -> None:
+        self.worker.queue.append(command)
 
-    def give_way(self) -> None:
-        """Called before another model uses the device."""
+    def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
+        if self.worker.reserved > _BYTES_IN_A_BATCH:
+            self.finish()
+        tensor, regions = DeviceTensor(self.worker, spec), self.reserve(spec, len(parts))
+        for region, part in zip(regions, parts, strict=True):
+            np.copyto(self.worker.array(region).reshape(part.shape), part)
+        self.send("upload", self.functions.number, tensor.number, regions, described(spec))
+        return tensor
 
-    def call(self, function: str, *arguments: Any) -> Any:
-        self.take_device()
+    def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
+        places = [self.reserve(tensor.spec, chips) for tensor, chips in requests]
+        for (tensor, _), regions in zip(requests, places, strict=True):
+            self.send("download", tensor.number, regions)
+        self.finish()
+        return [[self.worker.array(region) for region in regions] for regions in places]
+
+    def reserve(self, spec: Spec, count: int) -> list[Region]:
+        """`ttnn` takes and gives every float as a float32."""
+        dtype = STORAGES[spec.storage].dtype
+        name = "float32" if dtype.is_float else dtype.numpy_name
+        return [self.worker.reserve(name, math.prod(spec.shape)) for _ in range(count)]
+
+    def finish(self, *command: Any) -> Any:
         try:
-            return self.names[function](self.device, *arguments)
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno or 0 for frame in frames if frame.filename == _FILE]
-            culprit = self.source.origins.get(lines[0])
-            location, what = UNKNOWN, function
-            if culprit:
-                shapes = ", ".join("x".join(map(str, t.spec.shape)) for t in culprit.inputs)
-                location, what = culprit.location, f"{culprit.op}({shapes})"
-            raise CompileError(f"TT-NN failed on {what}: {summary(error)}", location) from None
+            return self.worker.finish(*command)
+        except WorkerError as error:
+            if (culprit := self.source.origins.get(error.line or 0)) is None:
+                raise CompileError(f"TT-NN failed on {error.command}: {error.reason}") from None
+            shapes = ", ".join("x".join(map(str, t.spec.shape)) for t in culprit.inputs)
+            reason = f"TT-NN failed on {culprit.op}({shapes}): {error.reason}"
+            raise CompileError(reason, culprit.location) from None
 
-    def placement(self, spec: Spec) -> Sequence[Any]:
-        """The element type, layout and memory config, as `ttnn` objects."""
-        ttnn = self.ttnn
-        return (
-            getattr(ttnn, STORAGES[spec.storage].ttnn),
-            ttnn.TILE_LAYOUT if spec.tiled else ttnn.ROW_MAJOR_LAYOUT,
-            eval(memory(spec.memory, spec.shards), self.names),
-        )
 
-    def upload(self, array: Array, spec: Spec) -> Any:
-        return self.call("upload", array, spec.shape, *self.placement(spec))
+class TracingExecutor(DeviceExecutor):
+    """Has the worker capture a repeated call as a trace, and replay it."""
 
-    def download(self, tensor: Any) -> Array:
-        array: Array = self.names["download"](tensor)
-        return array
+    def __init__(self, worker: Worker, module: Module) -> None:
+        _refuse_untraceable(worker, module)
+        super().__init__(worker, module, Source(module, calls=_TRACED_CALLS))
+        ports = [port for port in module.arguments if port.slot is not None]
+        self.varying = [port.slot for port in ports if port.kind != "parameter"]
 
-    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any:
-        return self.call("upload_parts", arrays, spec.shape, *self.placement(spec))
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
+        return self.queue_call(("replay", self.varying), self.module.main, inputs, prepared)
 
-    def download_parts(self, tensor: Any) -> Sequence[Array]:
-        parts: list[Array] = self.names["download_parts"](tensor)
-        return parts
+
+def _refuse_untraceable(worker: Worker, module: Module) -> None:
+    for name in (SLOW_DISPATCH, MOCK_CLUSTER):
+        if name in worker.variables:
+            raise CompileError(
+                f"TT-NN cannot capture a trace while {name} is set, as it is on the simulator "
+                "for a model loaded without trace, and for those that share its state"
+            )
+    for step in module.main.instructions:
+        on_host = any(tensor.spec.memory == HOST for tensor in (*step.inputs, *step.outputs))
+        if on_host and step.op is not ops.LOAD_CACHED:
+            raise CompileError(
+                f"a trace cannot hold {step.op}, which goes through the host in every call; "
+                "load the model without trace",
+                step.location,
+            )
+
+
+def open_executor(worker: Worker, module: Module, *, trace: bool) -> DeviceExecutor:
+    """Refuses a module that was compiled for another chip."""
+    try:
+        worker.finish("require_chip", *chip_of(module))
+    except WorkerError as error:
+        raise CompileError(error.reason) from None
+    if trace:
+        return TracingExecutor(worker, module)
+    return DeviceExecutor(worker, module, Source(module))

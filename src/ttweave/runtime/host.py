@@ -43,18 +43,11 @@ class HostExecutor:
     def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return run_program(self.module.programs[-1], inputs, (), self.module.mesh)
 
-    def upload(self, array: Array, spec: Spec) -> Any:
-        return array
+    def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
+        return PerChip(parts) if len(parts) > 1 else parts[0]
 
-    def download(self, tensor: Any) -> Array:
-        array: Array = on_chip(tensor, 0)
-        return array
-
-    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any:
-        return PerChip(arrays)
-
-    def download_parts(self, tensor: Any) -> Sequence[Array]:
-        return tensor if isinstance(tensor, PerChip) else [tensor]
+    def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
+        return [[on_chip(tensor, chip) for chip in range(chips)] for tensor, chips in requests]
 
 
 def run_program(

@@ -11,19 +11,7 @@ from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, regions
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.collectives import communicates
 from ttweave.device_ir.program import Module, Port
-
-TRANSFERS = '''
-
-def upload_parts(device, arrays, shape, dtype, layout, memory):
-    """One array for each chip, row by row."""
-    parts = [upload(device, array, shape, dtype, layout, None) for array in arrays]
-    tensor = ttnn.from_host_shards(parts, device.shape)
-    return tensor if memory is None else ttnn.to_device(tensor, device, memory_config=memory)
-
-
-def download_parts(tensor):
-    return [download(part) for part in ttnn.get_device_tensors(tensor)]
-'''
+from ttweave.runtime.variables import SIMULATOR
 
 
 class Chips(NamedTuple):
@@ -38,7 +26,7 @@ class Chips(NamedTuple):
         """Without `simulated`, the environment's simulator is not the device in question."""
         if module.mesh == ONE_CHIP:
             return cls()
-        simulated = simulated and bool(os.environ.get("TT_METAL_SIMULATOR"))
+        simulated = simulated and bool(os.environ.get(SIMULATOR))
         return cls(module.mesh, not simulated or communicates(module))
 
 

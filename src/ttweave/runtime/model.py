@@ -4,28 +4,40 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ttweave.binary.modules import decode_module
-from ttweave.binary.weights import read_weights, weights_path
+from ttweave.binary.weights import find_weights, read_weights
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.mesh import Mesh
-from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.program import Module
+from ttweave.canonical_ir.types import Array, Shape
+from ttweave.device_ir.program import Module, Port
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
-from ttweave.runtime.device import DeviceExecutor
+from ttweave.runtime.device import open_executor
 from ttweave.runtime.host import HostExecutor
 from ttweave.runtime.mesh import Chips
-from ttweave.runtime.mock import CheckReport
-from ttweave.runtime.session import Session
-from ttweave.runtime.trace import TracingExecutor
+from ttweave.runtime.mock import CheckReport, check_module
+from ttweave.runtime.process import Worker
+from ttweave.runtime.session import Session, SharedState
 from ttweave.runtime.transfer import checked
-from ttweave.runtime.worker import PYTHON, RemoteSession, Worker
 
 DEVICES = ("host", "ttnn")
-_DEVICE_LOCK = threading.Lock()  # models in this process take turns on the device
 _EFFECTS = {"print": ops.PRINT, "assert": ops.ASSERT}
+
+
+class ArrayInfo(NamedTuple):
+    """An input or output of a model, as the source declares it."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, port: Port) -> ArrayInfo:
+        return cls(port.name, port.shape, port.dtype.numpy)
 
 
 class Model:
@@ -33,7 +45,6 @@ class Model:
 
     def __init__(
         self,
-        binary: bytes,
         module: Module,
         weights: Mapping[str, Array],
         device: str = "host",
@@ -48,22 +59,25 @@ class Model:
             raise CompileError("models that share state must be compiled for the same mesh")
         self.device: str = device
         self.mesh: Mesh = module.mesh
-        self.inputs = [p for p in module.arguments if not p.stored]
-        self.outputs = [port for port in module.results if port.kind == "output"]
+        self._given = [port for port in module.arguments if not port.stored]
         self._returned = [port for port in module.results if port.kind != "state"]
         self._state = {port.name: port for port in module.arguments if port.kind == "state"}
-        self._lock: threading.Lock = share_state._lock if share_state else threading.Lock()
-        partner = share_state._session if share_state else None
-        self._session: Any
+        self.inputs = [ArrayInfo.of(port) for port in self._given]
+        self.outputs = [ArrayInfo.of(port) for port in module.results if port.kind == "output"]
+        self._shared: SharedState = share_state._shared if share_state else SharedState()
+        self._worker: Worker | None = share_state._worker if share_state else None
+        self._lock: threading.RLock = share_state._lock if share_state else threading.RLock()
         if device == "host":
-            self._session = Session(module, weights, HostExecutor(module), partner)
-        elif os.environ.get(PYTHON) or os.environ.get("TT_METAL_SIMULATOR"):
-            self._session = RemoteSession(binary, dict(weights), partner, Chips.of(module), trace)
-        else:
-            self._lock = _DEVICE_LOCK
             with self._lock:
-                executor = (TracingExecutor if trace else DeviceExecutor)(module)
-                self._session = Session(module, weights, executor, partner)
+                self._session = Session(module, weights, HostExecutor(module), self._shared)
+            return
+        self._worker = self._worker or Worker.shared(None, Chips.of(module), trace=trace)
+        self._worker.require(Chips.of(module))
+        self._lock = self._worker.lock  # models take turns on the device
+        with self._lock:
+            executor = open_executor(self._worker, module, trace=trace)
+            self._session = Session(module, weights, executor, self._shared)
+            self._worker.trim_memory()
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the model on arrays given in order or by name, and returns its results in order.
@@ -78,7 +92,7 @@ class Model:
         given |= named
         arguments = [
             None if given[p.name] is None and p.kind == "state" else checked(p, given[p.name])
-            for p in self.inputs
+            for p in self._given
         ]
         with self._lock:
             returned = self._session.run(arguments)
@@ -95,7 +109,7 @@ class Model:
 
     def read_state(self) -> dict[str, Array]:
         with self._lock:
-            return dict(self._session.read_state())
+            return self._session.read_state()
 
     def write_state(self, arrays: Mapping[str, Any]) -> None:
         for name in arrays.keys() - self._state.keys():
@@ -135,11 +149,10 @@ def load(
     """Opens a saved binary and its weights. With `share_state`, state of the same name is one and
     the same in both models, as a cache is between a prefill and a decode program. With `trace`,
     TT-NN replays repeated calls from a trace; the host ignores it."""
-    binary = read_bytes(Path(path))
-    module = decode_module(binary, path)
+    module = decode_module(read_bytes(Path(path)), path)
     identity = module.weights_id
-    weights = read_weights(weights_path(Path(path)), identity, module.arguments) if identity else {}
-    return Model(binary, module, weights, device, share_state, trace)
+    weights = read_weights(find_weights(Path(path)), identity, module.arguments) if identity else {}
+    return Model(module, weights, device, share_state, trace)
 
 
 def check(path: str | os.PathLike[str], *, quick: bool = False) -> CheckReport:
@@ -147,8 +160,4 @@ def check(path: str | os.PathLike[str], *, quick: bool = False) -> CheckReport:
 
     `quick` only validates each call without running it, and so misses a lack of memory.
     """
-    binary = read_bytes(Path(path))
-    module = decode_module(binary, path)
-    arch, chips = module.system["chip_descs"][0]["arch"], Chips.of(module, simulated=False)
-    report: CheckReport = Worker.shared(arch, chips).request("check", binary, not quick)
-    return report
+    return check_module(decode_module(read_bytes(Path(path)), path), build_kernels=not quick)

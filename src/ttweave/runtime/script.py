@@ -1,10 +1,11 @@
-"""`--emit python`: a stand-alone script that needs `ttnn`, NumPy and safetensors, not ttweave."""
+"""`--emit python`: a stand-alone script that needs `ttnn` and not ttweave."""
+
+from pathlib import Path
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, regions
 from ttweave.device_ir.collectives import communicates
 from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
-from ttweave.runtime import calls
-from ttweave.runtime.source import Source
+from ttweave.runtime.source import Source, chip_of, placement
 from ttweave.runtime.variables import FOR_SIMULATOR, NO_INSPECTOR
 
 _HEADER = f'''\
@@ -12,9 +13,10 @@ _HEADER = f'''\
 
     python THIS.py INPUTS.npz OUTPUTS.npz
 
-The weights are read from the .safetensors file of the same name, beside this one.
+The weights are read from THIS.py.safetensors, beside this file.
 """
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -25,6 +27,8 @@ if os.environ.get("TT_METAL_SIMULATOR"):
     settings |= {FOR_SIMULATOR}
 for name, value in settings.items():
     os.environ.setdefault(name, value)
+
+import ml_dtypes  # teaches NumPy the name "bfloat16"
 
 '''
 
@@ -92,7 +96,7 @@ class MeshModel(Model):
     def upload(self, name, array, placement):
         if name not in ARGUMENT_PARTS:
             return upload(self.device, array, *placement)
-        return upload_parts(self.device, [array[part] for part in ARGUMENT_PARTS[name]], *placement)
+        return upload(self.device, [array[part] for part in ARGUMENT_PARTS[name]], *placement)
 
     def download(self, index, tensor):
         if index not in RESULT_PARTS:
@@ -107,19 +111,31 @@ class MeshModel(Model):
         return whole
 '''
 
-_MAIN = """
+_MAIN = '''
+
+def read_weights(path):
+    """A safetensors file is the length of a JSON header, that header, and then the arrays."""
+    content = np.memmap(path, np.uint8, "r")
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(bytes(content[8:start]))
+    if header.get("__metadata__", {{}}).get("ttweave.weights") != WEIGHTS_ID:
+        raise ValueError(f"{{path}} holds the weights of another program")
+    return {{
+        name: content[start:][slice(*header[name]["data_offsets"])].view(dtype).reshape(shape)
+        for name, _, shape, dtype, _ in ARGUMENTS
+        if name in header
+    }}
+
 
 if __name__ == "__main__":
-    from safetensors.numpy import load_file
-
-    path = Path(__file__).with_suffix(".safetensors")
-    weights = load_file(path) if HAS_WEIGHTS else {{}}
+    weights = read_weights(__file__ + ".safetensors") if WEIGHTS_ID else {{}}
     {fabric}device = ttnn.open_{device}({which}, l1_small_size=L1_SMALL_SIZE)
     try:
+        require_chip(device, *CHIP)
         np.savez(sys.argv[2], **{model}(device, weights)(dict(np.load(sys.argv[1]))))
     finally:
         ttnn.close_{device}(device)
-"""
+'''
 
 
 def _described(port: Port) -> str:
@@ -164,8 +180,7 @@ def write_script(module: Module) -> str:
     for port in module.arguments:
         if port.slot is not None:
             spec = inputs[port.slot].spec
-            held = [calls.dtype(spec.storage), calls.layout(spec.tiled), calls.memory(spec.memory)]
-            lines.append(f"    ({_described(port)}, ({list(spec.shape)}, {', '.join(held)})),")
+            lines.append(f"    ({_described(port)}, ({list(spec.shape)}, {placement(spec)})),")
     lines += [
         "]",
         "# name, kind, shape, type, place among the outputs, held as bits",
@@ -177,8 +192,11 @@ def write_script(module: Module) -> str:
     lines += [
         "]",
         f"PREPARED_FROM = {needed}",
-        f"HAS_WEIGHTS = {any(port.stored for port in module.arguments)}",
+        f"WEIGHTS_ID = {module.weights_id!r}",
+        f"CHIP = {chip_of(module)!r}",
         f"L1_SMALL_SIZE = {L1_SMALL_SIZE}",
         "",
     ]
-    return _HEADER + Source(module).text.rstrip() + "\n" + "\n".join(lines) + _driver(module)
+    support = Path(__file__).with_name("worker").joinpath("support.py").read_text()
+    calls = Source(module).text.strip()
+    return f"{_HEADER}{support}\n\n{calls}\n" + "\n".join(lines) + _driver(module)

@@ -1,12 +1,11 @@
 """One loaded module on one executor: its weights, its cached results and its state."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ttweave.binary.weights import fingerprint
-from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.program import Module, Port, Spec
 from ttweave.errors import CompileError
@@ -15,131 +14,179 @@ from ttweave.runtime.transfer import declared, stored
 
 
 class Executor(Protocol):
-    """`main` and `cached` run the module's programs. `main` also gets what `cached` returned,
-    and may replace a tensor in `inputs` with an equal one.
+    """`main` and `cached` run the module's programs, and `main` also gets what `cached` returned.
 
-    On a mesh, `upload` gives each chip a copy and `download` reads the first chip's. The parts of
-    a tensor are one array for each chip, or a single one that stands for all.
+    The parts of a tensor are one array for each chip, or a single one that stands for all.
+    An executor may put off its work, and so its errors, until the next `download`.
     """
 
-    def main(self, inputs: list[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
+    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]: ...
 
     def cached(self, inputs: Sequence[Any]) -> Sequence[Any]: ...
 
-    def upload(self, array: Array, spec: Spec) -> Any: ...
+    def upload(self, parts: Sequence[Array], spec: Spec) -> Any: ...
 
-    def download(self, tensor: Any) -> Array: ...
+    def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
+        """Each tensor's parts on so many chips. They are valid until the executor's next call."""
 
-    def upload_parts(self, arrays: Sequence[Array], spec: Spec) -> Any: ...
 
-    def download_parts(self, tensor: Any) -> Sequence[Array]: ...
+class Held(NamedTuple):
+    """A tensor, and the port that says how it holds its array. An empty array has no tensor."""
+
+    port: Port
+    tensor: Any
+
+
+class SharedState:
+    """The state of the models that were loaded with `share_state`, by name. A write replaces the
+    whole entry of `values`, even if it changed the tensor in place."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Held] = {}
+        self.modules: list[Module] = []
+
+    def join(self, module: Module) -> None:
+        """A name is shared if any of the models writes it, though the others may only read it."""
+        others = {port.name: port for other in self.modules for port in _kept_ports(other)}
+        shared = [
+            port
+            for port in _kept_ports(module)
+            if port.name in others and (port.kind == "state" or port.name in self.values)
+        ]
+        if self.modules and not shared:
+            raise CompileError("the two models have no state of the same name to share")
+        for port in shared:
+            other = others[port.name]
+            if (other.shape, other.dtype) != (port.shape, port.dtype):
+                raise CompileError(
+                    f"state {port.name} has another shape or type in the other model"
+                )
+        self.modules.append(module)
+
+
+def _kept_ports(module: Module) -> list[Port]:
+    return [port for port in module.arguments if port.stored or port.kind == "state"]
 
 
 class Session:
     def __init__(
-        self,
-        module: Module,
-        weights: Mapping[str, Array],
-        executor: Executor,
-        partner: Session | None,
+        self, module: Module, weights: Mapping[str, Array], executor: Executor, shared: SharedState
     ) -> None:
-        self.module = module
-        self.executor = executor
+        shared.join(module)
+        self.module, self.executor, self.state = module, executor, shared.values
         self.specs = [tensor.spec for tensor in module.main.inputs]
         self.slots: list[Any] = [None] * len(self.specs)
-        self.fingerprints: dict[int, str] = {}
         self.prepared: Sequence[Any] | None = None
+        self.fingerprints: dict[str, str] = {}
+        self.followed: dict[str, Held] = {}
         self.state_ports = {p.name: p for p in module.arguments if p.kind == "state"}
-        self.initial = {name: weights.get(name) for name in self.state_ports}
-        self.state: dict[str, tuple[Port, Any]] = partner.state if partner else {}
-        for port in module.arguments:
-            if port.kind == "parameter" and port.stored and port.slot is not None:
+        self.weight_ports = {p.name: p for p in _kept_ports(module) if p.kind == "parameter"}
+        self.bound_ports = [p for p in module.arguments if p.name not in self.weight_ports]
+        self.initial = {name: weights[name].copy() for name in self.state_ports if name in weights}
+        for port in self.weight_ports.values():
+            if port.slot is not None:
                 self.slots[port.slot] = self.upload(port, weights[port.name])
-        if partner and not self.state_ports.keys() & self.state.keys():
-            raise CompileError("the two models have no state of the same name to share")
-        for name, port in self.state_ports.items():
-            other = self.state[name][0] if name in self.state else port
-            if (other.shape, other.dtype) != (port.shape, port.dtype):
-                raise CompileError(f"state {name} has another shape or type in the other model")
         self.reset_state([name for name in self.state_ports if name not in self.state])
 
     def upload(self, port: Port, array: Array) -> Any:
         if port.slot is None:
             return None
         spec = self.specs[port.slot]
-        if port.cuts:
-            parts = deal(port, array, self.module.mesh)
-            return self.executor.upload_parts([stored(port, part, spec) for part in parts], spec)
-        return self.executor.upload(stored(port, array, spec), spec)
+        parts = deal(port, array, self.module.mesh) if port.cuts else [array]
+        return self.executor.upload([stored(port, part, spec) for part in parts], spec)
 
-    def download(self, port: Port, tensor: Any) -> Array:
-        if tensor is None:
-            return np.zeros(port.shape, port.dtype.numpy)
+    def download(self, *tensors: Held) -> list[Array]:
+        """Fresh arrays, as the source declares them. It also waits for all earlier work."""
         mesh = self.module.mesh
-        if port.cuts or (port.kind == "assert" and mesh != ONE_CHIP):
-            return declared(port, collect(port, self.executor.download_parts(tensor), mesh))
-        return declared(port, self.executor.download(tensor))
+        requests = [
+            (tensor, mesh[0] * mesh[1] if port.cuts or port.kind == "assert" else 1)
+            for port, tensor in tensors
+            if tensor is not None
+        ]
+        downloaded = iter(self.executor.download(requests))
+
+        def whole(port: Port, parts: Sequence[Array]) -> Array:
+            return collect(port, parts, mesh) if port.cuts or len(parts) > 1 else parts[0]
+
+        return [
+            _zeros(port) if tensor is None else declared(port, whole(port, next(downloaded)))
+            for port, tensor in tensors
+        ]
 
     def read_state(self) -> dict[str, Array]:
-        return {name: self.download(*self.state[name]) for name in self.state_ports}
+        arrays = self.download(*(self.state[name] for name in self.state_ports))
+        return dict(zip(self.state_ports, arrays, strict=True))
 
     def write_state(self, arrays: Mapping[str, Array]) -> None:
         ports = [self.state_ports[name] for name in arrays]
-        self.state |= {p.name: (p, self.upload(p, arrays[p.name].copy())) for p in ports}
+        written = {p.name: Held(p, self.upload(p, arrays[p.name].copy())) for p in ports}
+        self.download()
+        self.state |= written
 
     def reset_state(self, names: Sequence[str]) -> None:
-        for name in names:
-            port, initial = self.state_ports[name], self.initial[name]
-            zeros = self.download(port, None)
-            self.write_state({name: zeros if initial is None else initial})
+        zeros = {name: _zeros(self.state_ports[name]) for name in names}
+        self.write_state({name: self.initial.get(name, zeros[name]) for name in names})
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, arrays: Sequence[Any]) -> list[Array]:
         """Takes checked arguments. Gives one array for each result that is not state.
 
         State moves on only if every assertion holds, but for a cache entry written in place.
         """
+        self.follow_state()
         slots = self.bind(arrays)
         if self.prepared is None and self.module.cached:
             places = {tensor: slot for slot, tensor in enumerate(self.module.main.inputs)}
             needed = self.module.main.instructions[0].inputs
-            self.prepared = self.executor.cached([slots[places[tensor]] for tensor in needed])
+            prepared = self.executor.cached([slots[places[tensor]] for tensor in needed])
+            self.download()
+            self.prepared = prepared
         outputs = self.executor.main(slots, self.prepared or ())
-        results, state, sound = [], {}, True
-        for port in self.module.results:
-            tensor = None if port.slot is None else outputs[port.slot]
-            if port.kind == "state":
-                state[port.name] = (port, tensor)
-            else:
-                results.append(self.download(port, tensor))
-                sound = sound and (port.kind != "assert" or bool(results[-1].all()))
-        if not sound:
-            ports = self.state_ports.values()
-            state = {p.name: (p, slots[p.slot]) for p in ports if p.slot is not None}
-        self.state |= state
+        held = [Held(p, None if p.slot is None else outputs[p.slot]) for p in self.module.results]
+        returned = [result for result in held if result.port.kind != "state"]
+        results = self.download(*returned)
+        pairs = zip(returned, results, strict=True)
+        if all(array.all() for (port, _), array in pairs if port.kind == "assert"):
+            self.state |= {new.port.name: new for new in held if new.port.kind == "state"}
         return results
 
+    def follow_state(self) -> None:
+        """A weight of this model takes the value of the state that shares its name."""
+        for name in self.state.keys() & self.weight_ports.keys():
+            if self.followed.get(name) is not (held := self.state[name]):
+                self.keep(self.weight_ports[name], *self.download(held))
+                self.followed[name] = held
+
     def bind(self, arrays: Sequence[Array]) -> list[Any]:
-        """A parameter is uploaded, and the cached program run, only when its content changes."""
+        """The main program's inputs."""
         given = iter(arrays)
         fresh = {}
-        for port in self.module.arguments:
-            if port.kind == "state":
+        for port in self.bound_ports:
+            if port.kind == "input":
+                fresh[port.slot] = self.upload(port, next(given))
+            elif port.kind == "parameter":
+                self.keep(port, next(given))
+            else:
                 if not port.stored and (array := next(given)) is not None:
                     self.write_state({port.name: array})
-                elif self.state[port.name][0].cuts != port.cuts:  # as the partner left it
-                    self.write_state({port.name: self.download(*self.state[port.name])})
-                fresh[port.slot] = self.state[port.name][1]
-            elif port.stored:
-                continue
-            elif port.kind == "input":
-                fresh[port.slot] = self.upload(port, next(given))
-            else:
-                self.keep(port, next(given))
-        return [fresh.get(slot, tensor) for slot, tensor in enumerate(self.slots)]
+                elif self.state[port.name].port.cuts != port.cuts:  # as another model left it
+                    self.write_state({port.name: self.download(self.state[port.name])[0]})
+                fresh[port.slot] = self.state[port.name].tensor
+        slots = self.slots.copy()
+        for slot, tensor in fresh.items():
+            if slot is not None:
+                slots[slot] = tensor
+        return slots
 
     def keep(self, port: Port, array: Array) -> None:
+        """A parameter is uploaded, and the cached program run, only when its content changes."""
         if port.slot is None:
             return
-        if self.fingerprints.get(port.slot) != (content := fingerprint({"": array})):
-            self.slots[port.slot], self.prepared = self.upload(port, array.copy()), None
-            self.fingerprints[port.slot] = content
+        if self.fingerprints.get(port.name) != (content := fingerprint({"": array})):
+            tensor = self.upload(port, array.copy())
+            self.download()
+            self.slots[port.slot], self.prepared = tensor, None
+            self.fingerprints[port.name] = content
+
+
+def _zeros(port: Port) -> Array:
+    return np.zeros(port.shape, port.dtype.numpy)

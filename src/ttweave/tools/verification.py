@@ -100,12 +100,11 @@ def verify(
     imported = read_graph(model, example_inputs, frontend, chosen)
     executable = compile_graph(imported.copy(), chosen)
     loaded, rng, named = executable.load(device), np.random.default_rng(seed), dict(inputs or {})
-    named = {
-        port.name: _seeded(port, rng) for port in loaded.inputs if port.name not in named
-    } | named
+    ports = [port for port in executable.module.arguments if not port.stored]
+    named = {port.name: _seeded(port, rng) for port in ports if port.name not in named} | named
     chosen.progress("running")
     results = loaded.run(**named)
-    arrays = [checked(port, named[port.name]) for port in loaded.inputs]
+    arrays = [checked(port, named[port.name]) for port in ports]
     reference, expected = _reference(model, example_inputs, frontend, chosen, imported, arrays)
     report = Verification(
         reference, default_tolerance(executable.graph, device) if tolerance is None else tolerance

@@ -1,0 +1,21 @@
+"""Answers each line of commands on stdin with one line on stdout, until stdin ends."""
+
+import json
+import os
+import sys
+
+# TT-NN prints to stdout, so that goes to the log, and answers go to a copy.
+answers = os.fdopen(os.dup(1), "wb")
+os.dup2(2, 1)
+# The caller's PYTHONPATH may hold packages for another Python, so this environment comes first.
+sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+
+from .server import Server  # noqa: E402
+
+server = Server(int(sys.argv[1]))
+try:
+    for line in sys.stdin.buffer:
+        answers.write(json.dumps(server.answer(*json.loads(line))).encode() + b"\n")
+        answers.flush()
+finally:
+    server.close()

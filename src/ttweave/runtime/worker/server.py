@@ -1,0 +1,119 @@
+"""Holds the device, the models' functions and their tensors, each under the caller's number."""
+
+import mmap
+import traceback
+from functools import cache
+from typing import Any
+
+import numpy as np
+import ttnn
+
+from . import checking, support
+from .tracing import Trace, write_entry
+
+_FILE = "<ttweave program>"
+
+
+@cache
+def _placement(text: str) -> Any:
+    return eval(text, {"ttnn": ttnn})
+
+
+class Server:
+    """Each public method but `answer` and `close` is a command."""
+
+    def __init__(self, memory_file: int) -> None:
+        self.memory_file, self.memory = memory_file, mmap.mmap(memory_file, 0)
+        self.device: Any = None
+        self.objects: dict[int, Any] = {}
+        self.traced: Trace | None = None
+        self.last_model: int | None = None
+
+    def answer(self, memory_size: int, commands: list[list[Any]]) -> dict[str, Any]:
+        """The last command's result, or the first error and the line of the calls that raised it.
+        After an error, only objects are dropped."""
+        if memory_size != len(self.memory):
+            self.memory = mmap.mmap(self.memory_file, memory_size)
+        answer: dict[str, Any] = {}
+        for name, *arguments in commands:
+            if name == "drop":
+                self.drop(*arguments)
+            elif "error" not in answer:
+                try:
+                    answer = {"result": getattr(self, name)(*arguments)}
+                except Exception as error:
+                    frames = traceback.extract_tb(error.__traceback__)
+                    line = next((f.lineno for f in frames if f.filename == _FILE), None)
+                    answer = {"error": str(error), "command": name, "line": line}
+        return answer
+
+    def close(self) -> None:
+        self._use_device(None)
+        self.objects.clear()
+        if self.device is not None:
+            ttnn.close_mesh_device(self.device)
+
+    def _use_device(self, model: int | None) -> None:
+        """Another model's tensors might be put where a replay writes, so it ends the trace."""
+        if model != self.last_model and self.traced:
+            self.traced.release()
+            self.traced = None
+        self.last_model = model
+
+    def _array(self, offset: int, dtype: str, count: int) -> Any:
+        return np.frombuffer(self.memory, dtype, count, offset)
+
+    def open(self, mesh: list[int], fabric: bool, l1_small_size: int) -> None:
+        if fabric:
+            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+        if mesh == [1, 1]:
+            self.device = ttnn.open_device(device_id=0, l1_small_size=l1_small_size)
+        else:
+            self.device = ttnn.open_mesh_device(ttnn.MeshShape(*mesh), l1_small_size=l1_small_size)
+
+    def require_chip(self, arch: str, columns: int, rows: int) -> None:
+        support.require_chip(self.device, arch, columns, rows)
+
+    def define(self, model: int, text: str) -> None:
+        names = vars(support) | {"expect": checking.expect, "write_entry": write_entry}
+        exec(compile(text, _FILE, "exec"), names)
+        self.objects[model] = names
+
+    def drop(self, number: int) -> None:
+        if number == self.last_model:
+            self._use_device(None)
+        self.objects.pop(number, None)
+
+    def upload(self, model: int, tensor: int, parts: list[Any], placement: str) -> None:
+        self._use_device(model)
+        arrays = [self._array(*part) for part in parts]
+        array = arrays if len(arrays) > 1 else arrays[0]
+        self.objects[tensor] = support.upload(self.device, array, *_placement(placement))
+
+    def blank(self, tensor: int, placement: str) -> None:
+        self.objects[tensor] = checking.blank(self.device, *_placement(placement))
+
+    def download(self, tensor: int, parts: list[Any]) -> None:
+        """A tensor that is the same on all chips may be held as a single part."""
+        held = ttnn.get_device_tensors(self.objects[tensor])
+        for chip, part in enumerate(parts):
+            self._array(*part)[:] = support.download(held[chip % len(held)]).reshape(-1)
+
+    def call(self, model: int, function: str, arguments: list[Any], results: list[int]) -> None:
+        """`arguments` are lists of tensors."""
+        self._use_device(None)  # the trace, if it is this model's, may read what this replaces
+        tensors = [[self.objects[number] for number in numbers] for numbers in arguments]
+        outputs = self.objects[model][function](self.device, *tensors)
+        self.objects.update(zip(results, outputs, strict=True))
+
+    def replay(self, model: int, varying: list[int], arguments: Any, results: list[int]) -> None:
+        """Calls `forward` through a trace. The inputs at `varying` change in each call."""
+        self._use_device(model)
+        self.traced = self.traced or Trace(self.device, self.objects[model]["forward"], varying)
+        inputs, prepared = ([self.objects[number] for number in numbers] for numbers in arguments)
+        self.objects.update(zip(results, self.traced(inputs, prepared), strict=True))
+        self.objects.update((arguments[0][slot], inputs[slot]) for slot in varying)
+
+    def capture(self, build_kernels: bool, name: str, *arguments: Any) -> list[Any]:
+        """Runs another command, and gives TT-NN's record of what it did."""
+        return checking.captured(build_kernels, lambda: getattr(self, name)(*arguments))

@@ -1,0 +1,51 @@
+# What the calls need beside `ttnn`. `ttweave --emit python` copies this text into its scripts.
+
+from typing import Any
+
+import numpy as np
+import ttnn
+
+NUMPY_TYPES = {ttnn.int32: np.int32, ttnn.uint32: np.uint32, ttnn.uint16: np.uint16}
+
+
+def upload(device: Any, array: Any, shape: Any, dtype: Any, layout: Any, memory: Any) -> Any:
+    """An array as a TT-NN tensor. On a mesh, a list gives each chip an array of its own, row by
+    row. Without a memory config, the tensor stays on the host."""
+    if isinstance(array, list):
+        parts = [upload(device, part, shape, dtype, layout, None) for part in array]
+        tensor = ttnn.from_host_shards(parts, device.shape)
+    else:
+        array = np.require(array, NUMPY_TYPES.get(dtype, np.float32), ["C", "W"]).reshape(shape)
+        if layout == ttnn.ROW_MAJOR_LAYOUT:  # such a tensor would share the array's memory
+            array = array.copy()
+        tensor = ttnn.Tensor(tensor=array, data_type=dtype, layout=layout)
+    return tensor if memory is None else ttnn.to_device(tensor, device, memory_config=memory)
+
+
+def download(tensor: Any) -> Any:
+    """On a mesh, the first chip's array. bfloat16 comes as float32."""
+    tensor = ttnn.get_device_tensors(tensor)[0].cpu().to(ttnn.ROW_MAJOR_LAYOUT)
+    if tensor.dtype == ttnn.bfloat16:
+        tensor = ttnn.to_dtype(tensor, ttnn.float32)
+    return tensor.to_numpy()
+
+
+def download_parts(tensor: Any) -> list[Any]:
+    return [download(part) for part in ttnn.get_device_tensors(tensor)]
+
+
+def from_hex(digits: str, dtype: str) -> Any:
+    if dtype == "bfloat16":  # the upper half of a float32
+        return (from_hex(digits, "uint16").astype(np.uint32) << 16).view(np.float32)
+    return np.frombuffer(bytes.fromhex(digits), dtype)
+
+
+def require_chip(device: Any, arch: str, columns: int, rows: int) -> None:
+    """A program is planned for one kind of chip, and may use each core of its grid."""
+    found, grid = device.arch().name.capitalize(), device.compute_with_storage_grid_size()
+    if found != arch or grid.x < columns or grid.y < rows:
+        raise ValueError(
+            f"the model was compiled for a {arch} with {columns}x{rows} cores, but the device is "
+            f"a {found} with {grid.x}x{grid.y}; compile it again with this card's --arch or "
+            "--system-desc"
+        )
