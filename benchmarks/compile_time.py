@@ -2,7 +2,8 @@
 
 PEER_PYTHON is the Python of an environment that holds only `jax-tt-plugin`. DIR has the benchmark
 networks (`models.py`), the driver for tt-mlir (`peer.py`), `yardstick.py` and `budgets.json`.
-Prints Markdown tables.
+The peer cannot read all that the latest JAX writes, so `--exporter` names a Python with JAX 0.8.1,
+which writes the networks for both. Prints Markdown tables.
 """
 
 import argparse
@@ -137,12 +138,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=os.path.abspath)
     parser.add_argument("--bench", type=Path, default=Path(__file__).parents[2] / "shared/bench")
+    parser.add_argument("--exporter", type=os.path.abspath, default=sys.executable)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     bench = options.bench.resolve()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        subprocess.run([sys.executable, bench / "models.py", folder], check=True)
+        variables = os.environ | {"JAX_PLATFORMS": "cpu"}
+        subprocess.run([options.exporter, bench / "models.py", folder], env=variables, check=True)
         # A child's peak memory starts from its parent's, so these go before the first compile.
         processes(options.peer, bench, folder, options.repeats)
         ttweave.compile(chain(2)).save(folder / "warm_up.ttnn")

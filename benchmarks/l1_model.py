@@ -1,40 +1,39 @@
 """Holds the planner's L1 model against TT-NN: `python benchmarks/l1_model.py MODEL.ttnn ...`.
 
-Run it with a Python that has `ttnn`, and TT_METAL_MOCK_CLUSTER_DESC_PATH set. Each distinct call
-that touches L1 is captured by itself on the mock device. Its peak of circular buffers and
-allocations must not exceed what the planner set aside. Exits 1 if one does.
+Set TTWEAVE_TTNN_PYTHON. Each distinct call that touches L1 is captured by itself on the mock
+device. Its peak of circular buffers and allocations must not exceed what the planner set aside.
+Exits 1 if one does.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ttweave.binary.modules import decode_module
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import HOST, L1, Spec
+from ttweave.device_ir.program import HOST, L1, Module, Program, Spec, Tensor
 from ttweave.lowering.planning.chip import Chip
 from ttweave.lowering.planning.scratch import MODELS
-from ttweave.runtime.calls import CALLS, Call
-from ttweave.runtime.mock import Checker
+from ttweave.runtime.mock import Checker, mock_worker
 
 
 def captured_peak(trace):
     """The most that one core holds at once, and the most in circular buffers."""
     sizes, held, circular, peak, most_circular = {}, 0, 0, 0, 0
-    for node in trace:
-        kind, params = node["node_type"], node["params"]
+    for kind, params, connections in trace:
         if kind == "circular_buffer_allocate" and not int(params["globally_allocated"]):
             circular += int(params["size"])
         elif kind == "circular_buffer_deallocate_all":
             circular = 0
         elif kind == "buffer_allocate" and params["type"] == "L1":
-            held += sizes.setdefault(node["connections"][0], int(params["max_size_per_bank"]))
-        elif kind == "buffer_deallocate" and node["connections"]:
-            held -= sizes.pop(node["connections"][0], 0)
+            held += sizes.setdefault(connections[0], int(params["max_size_per_bank"]))
+        elif kind == "buffer_deallocate" and connections:
+            held -= sizes.pop(connections[0], 0)
         peak, most_circular = max(peak, held + circular), max(most_circular, circular)
     return peak, most_circular
 
 
-def measure(checker, step):
+def measure(module, step):
     specs = [tensor.spec for tensor in step.inputs]
     if step.op is ops.CONV2D:  # unprepared weights, which the call then prepares itself
         attrs = step.attrs
@@ -45,17 +44,19 @@ def measure(checker, step):
         )
         shapes = [kernel, *(spec.shape for spec in specs[2:])]
         specs[1:] = [Spec(shape, specs[0].storage, False, HOST) for shape in shapes]
-    inputs, _ = checker.captured(False, lambda: [checker.blank(spec) for spec in specs])
-    call = CALLS[step.op](Call(step, [f"x[{i}]" for i in range(len(specs))], lambda _, text: text))
-    names = checker.names | {"x": inputs, "device": checker.device}
-    return captured_peak(checker.captured(False, eval, call, names)[1])
+    alone = replace(step, inputs=[Tensor(spec) for spec in specs])
+    program = Program("main", alone.inputs, alone.outputs, [alone])
+    single = Module(program, None, [], [], module.system, mesh=module.mesh)
+    checker = Checker(mock_worker(single), single, build_kernels=False, checked=False)
+    checker.main([checker.blank(spec) for spec in specs], ())
+    return captured_peak(checker.record)
 
 
 def main(paths):
     seen, ratios, exceeded = set(), [], 0
     for path in paths:
         module = decode_module(Path(path).read_bytes(), path)
-        checker, chip = Checker(module), Chip.of(module.system)
+        chip = Chip.of(module.system)
         for step in module.main.instructions:
             specs = tuple(tensor.spec for tensor in (*step.inputs, *step.outputs))
             key = (step.op, str(step.attrs), specs)
@@ -64,7 +65,7 @@ def main(paths):
             seen.add(key)
             results = sum(chip.share(t.spec) for t in step.outputs if t.spec.memory == L1)
             scratch = MODELS[step.op](step, chip)
-            planned, (peak, circular) = sum(scratch) + results, measure(checker, step)
+            planned, (peak, circular) = sum(scratch) + results, measure(module, step)
             ratios.append(peak / planned)
             if peak > planned:
                 exceeded += 1

@@ -12,6 +12,7 @@ import click
 
 import ttweave
 from ttweave.errors import CompileError, printable
+from ttweave.files import refuse_replacing
 from ttweave.frontends import frontend_names, named_frontend
 
 _FILE = click.Path(path_type=Path)
@@ -125,8 +126,8 @@ def _compile_command(frontend: str) -> click.Command:
         start = time.perf_counter()
         if output is None and emit == "flatbuffer":
             output = Path(f"{model.stem}.ttnn")
-        if output and output.exists() and model.exists() and output.samefile(model):
-            raise CompileError(f"the output would replace the model, {model}")
+        if output:
+            refuse_replacing(output, model, *map(options.get, ("weights", "system_desc", "schema")))
         with _progress("starting") as progress:
             executable = ttweave.compile(model, frontend=frontend, progress=progress, **options)
             if output:
@@ -150,6 +151,7 @@ def run(binary: Path, inputs: Path | None, output: Path, device: str) -> None:
     """Runs a saved binary."""
     from ttweave.runtime.archives import as_declared, read_arrays, write_arrays
 
+    refuse_replacing(output, binary, inputs)
     with _progress("loading") as progress:
         arrays = read_arrays(inputs) if inputs else {}
         model = ttweave.load(binary, device)
@@ -196,6 +198,8 @@ def verify(model: Path, inputs: Path | None, reproducer: Path, **options: Any) -
 @click.option("--html", type=_FILE, help="Also write one offline page, with the graph.")
 def inspect(binary: Path, html: Path | None) -> None:
     """Shows a binary's signature, ops and memory."""
+    if html:
+        refuse_replacing(html, binary)
     report = ttweave.inspect(binary)
     click.echo(printable(str(report)))
     if html:

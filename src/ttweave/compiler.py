@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ttweave import frontends
+from ttweave.binary import snapshot
 from ttweave.binary import weights as weights_file
 from ttweave.binary.modules import decode_module, encode_module
 from ttweave.binary.schema import Schema
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class Executable:
-    """A compiled model. It refers to the source's weights, and copies them only when saved."""
+    """A compiled model, with the weights that its source had when it was compiled."""
 
     def __init__(
         self, graph: Graph, module: Module, weights: Mapping[str, Array], schema: Schema = SCHEMA
@@ -75,6 +76,7 @@ class Executable:
 
     def _identify_weights(self) -> None:
         if self.weights and not self.module.weights_id:
+            snapshot.require_unchanged(self.weights)
             self.module.weights_id = weights_file.fingerprint(self.weights)
 
     @property
@@ -98,6 +100,7 @@ class Executable:
         if not self.weights or emit in ("ttir", "ttnn"):
             write_bytes(path, content())
             return [path]
+        snapshot.require_unchanged(self.weights)
         beside = weights_file.weights_path(path)
         with reporting("write", path):
             weights_file.refuse_foreign(path)
@@ -105,6 +108,7 @@ class Executable:
             writing = pool.submit(weights_file.write_weights, weights, self.weights)
             program.write_bytes(content())
             writing.result()
+            snapshot.require_unchanged(self.weights)
             weights_file.stamp(weights, str(self.module.weights_id))
             weights.chmod(program.stat().st_mode)
         return [path, beside]
@@ -116,7 +120,9 @@ class Executable:
         from ttweave.runtime import Model
 
         module = decode_module(self.binary, "the binary")
-        return Model(module, self.weights, device, share_state, trace)
+        snapshot.require_unchanged(self.weights)
+        weights = snapshot.in_memory(self.weights) if device == "host" else self.weights
+        return Model(module, weights, device, share_state, trace)
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the binary on the host."""
@@ -169,7 +175,9 @@ def compile(
     `schema_hash`, `dim`, `input`, `weights` and `dump_ir`. Every refusal is a `CompileError`.
     """
     chosen = parse_options(**options)
-    return compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
+    executable = compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
+    executable.weights = snapshot.detached(executable.weights)
+    return executable
 
 
 def read_graph(

@@ -11,7 +11,7 @@ from ttweave.errors import CompileError
 
 _DTYPE_NAMES = {
     **DTYPES,
-    **{dtype.numpy.name: dtype for dtype in DTYPES.values()},
+    **{dtype.numpy_name: dtype for dtype in DTYPES.values()},
     **{name.replace("ui", "u"): dtype for name, dtype in DTYPES.items()},
 }
 

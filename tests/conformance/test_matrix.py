@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-import jax
 import pytest
 from browser import opened
 from click.testing import CliRunner
@@ -56,7 +55,6 @@ def test_every_attribute_is_seen_to_vary(report):
     assert len(seen["scatter", "scatter_reduce_type"]) == len(SCATTER_COMBINERS)
 
 
-@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="the page has JAX 0.10's source ops")
 def test_the_page_of_supported_ops_is_current(report):
     saved = (Path(__file__).parents[2] / "docs/ops.md").read_text()
     assert saved == write_op_table(report.rows), "run: ttweave conformance --markdown docs/ops.md"

@@ -220,7 +220,7 @@ def test_compile_and_run_from_the_command_line(tmp_path, monkeypatch):
     assert "must have shape [2, 3]" in call("run model.ttnn --inputs wrong.npz -o out.npz").stderr
     assert "not an .npz" in call("run model.ttnn --inputs model.mlir -o out.npz").stderr
     assert (
-        "would replace the model" in call("stablehlo model.mlir --emit ttir -o model.mlir").stderr
+        "would replace model.mlir" in call("stablehlo model.mlir --emit ttir -o model.mlir").stderr
     )
     assert_agrees(np.load("out.npz")["output0"], function(X))
     for kind, expected in {

@@ -26,8 +26,10 @@ class Checker(DeviceExecutor):
     """Runs each command at once. `record` is TT-NN's account of the last one: the kind, parameters
     and connections of each call, buffer and circular buffer."""
 
-    def __init__(self, worker: Worker, module: Module, *, build_kernels: bool) -> None:
-        super().__init__(worker, module, Source(module, checked=True))
+    def __init__(
+        self, worker: Worker, module: Module, *, build_kernels: bool, checked: bool = True
+    ) -> None:
+        super().__init__(worker, module, Source(module, checked=checked))
         self.build_kernels = build_kernels
         self.record: list[Any] = []
 
