@@ -49,8 +49,9 @@ OPS: dict[str, Op] = {}
 class Op:
     """One TTIR operation. Calling it adds a node to its operands' graph.
 
-    `attrs` maps each attribute to its MLIR spelling (see `printer`). `infer(*types, **attrs)`
-    gives the result type and raises on anything ill-formed, so it is the verifier too.
+    `attrs` maps each attribute to its MLIR spelling (see `printer`). So does `optional`, for those
+    that tt-mlir lacks and a node may leave out or set to None. `infer(*types, **attrs)` gives the
+    result type and raises on anything ill-formed, so it is the verifier too.
     `evaluate(*arrays, **attrs)` gets half floats as float32, unless the op only `moves` data.
     An op with several results returns a tuple from both, and is read through `ops.RESULT`.
     A `collective` evaluates the arrays of a line of chips at once, and gives a result for each.
@@ -63,6 +64,7 @@ class Op:
         evaluate: Callable[..., Any],
         attrs: Mapping[str, str] | None = None,
         *,
+        optional: Mapping[str, str] | None = None,
         effects: Effect = Effect.NONE,
         elementwise: bool = False,
         commutative: bool = False,
@@ -73,13 +75,14 @@ class Op:
         self.infer = infer
         self.evaluate = evaluate
         self.attrs = attrs or {}
+        self.optional = optional or {}
         self.effects = effects
         self.pure = not effects
         self.elementwise = elementwise
         self.commutative = commutative
         self.moves = moves
         self.collective = collective
-        self.attr_values: Callable[[Any], object] = itemgetter(*self.attrs) if self.attrs else len
+        self.attr_values = _attr_reader([*self.attrs], [*self.optional])
         OPS[name] = self
 
     def __call__(self, *operands: Value, **attrs: Any) -> Value:
@@ -97,6 +100,12 @@ class Op:
             if isinstance(result, tuple):
                 return tuple(map(_as_type, computed, result, strict=True))
             return _as_type(computed, result)
+
+
+def _attr_reader(required: list[str], optional: list[str]) -> Callable[[Any], object]:
+    """A function from a node's attributes to a key that is equal where they are."""
+    read: Callable[[Any], object] = itemgetter(*required) if required else len
+    return (lambda attrs: (read(attrs), *map(attrs.get, optional))) if optional else read
 
 
 def _is_half(dtype: np.dtype[Any]) -> bool:

@@ -23,7 +23,7 @@ RULES = Rules()
 _ROOT_HALF, _TANH_SLOPE = math.sqrt(0.5), math.sqrt(2 / math.pi)
 
 
-@RULES.on(ops.RECIPROCAL, ops.DIV)
+@RULES.on(ops.RECIPROCAL, ops.DIV, rounds=True)
 def sigmoid(node: Value) -> Value | None:
     """1 / (1 + exp(-x)) = sigmoid(x)"""
     total = node.operands[-1]
@@ -68,7 +68,7 @@ def _gated(x: Value, gate: Value) -> tuple[float, Callable[[], Value]] | None:
     return (2 * gain, lambda: tt.gelu(x)) if fits else None
 
 
-@RULES.on(ops.MULTIPLY, ops.DIV)
+@RULES.on(ops.MULTIPLY, ops.DIV, rounds=True)
 def self_gated(node: Value) -> Value | None:
     """x * sigmoid(x) = silu(x); x * (1 + erf(x / sqrt 2)) / 2 = gelu(x), and its erfc and tanh
     forms; x * relu6(x + 3) / 6 = x * hardsigmoid(x)"""
@@ -92,7 +92,7 @@ def self_gated(node: Value) -> Value | None:
     return None
 
 
-@RULES.on(ops.MULTIPLY, ops.DIV)
+@RULES.on(ops.MULTIPLY, ops.DIV, rounds=True)
 def hardsigmoid_of_relu6(node: Value) -> Value | None:
     """relu6(x + 3) / 6 = hardsigmoid(x)"""
     clipped = node.operands[0]
@@ -104,7 +104,7 @@ def hardsigmoid_of_relu6(node: Value) -> Value | None:
     return tt.hardsigmoid(shifted.operands[0]) if fits and splat(shifted.operands[1]) == 3 else None
 
 
-@RULES.on(ops.MINIMUM)
+@RULES.on(ops.MINIMUM, rounds=True)
 def hardsigmoid_of_clamp(node: Value) -> Value | None:
     """min(relu(x / 6 + 1 / 2), 1) = hardsigmoid(x)"""
     rectified = node.operands[0]

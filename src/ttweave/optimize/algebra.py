@@ -1,6 +1,6 @@
-"""Identities of elementwise ops. They are exact, but for the sign of a zero and last-place
-rounding in the rules that say so."""
+"""Identities of elementwise ops. They are exact, but for the rules that declare otherwise."""
 
+import math
 from collections.abc import Callable
 
 from ttweave.canonical_ir import Value, ops, splat
@@ -51,13 +51,30 @@ _NEUTRAL: dict[Op, Callable[[DType], float]] = {
 _ABSORBING = {ops.LOGICAL_AND: False, ops.LOGICAL_OR: True, ops.BITWISE_AND: 0, ops.MULTIPLY: 0}
 
 
+def _adds_positive_zero(node: Value) -> bool:
+    """Such a sum turns -0.0 into 0.0."""
+    number = splat(node.operands[1])
+    if node.op not in (ops.ADD, ops.SUBTRACT) or not node.dtype.is_float or number != 0:
+        return False
+    return math.copysign(1, number) == (1 if node.op is ops.ADD else -1)
+
+
+@RULES.on(ops.ADD, ops.SUBTRACT, rounds=True)
+def sum_with_zero(node: Value) -> Value | None:
+    """x + 0.0 = x; 0 - x = -x"""
+    a, b = node.operands
+    if _adds_positive_zero(node):
+        return tt.broadcast_to(a, node.shape)
+    return tt.broadcast_to(-b, node.shape) if node.op is ops.SUBTRACT and splat(a) == 0 else None
+
+
 @IDENTITIES.on(*_NEUTRAL)
 def neutral_operand(node: Value) -> Value | None:
     """x + 0 = x and the like; x * 0 = 0 and the like, except for floats."""
     x, other = node.operands
     if (number := splat(other)) is None:
         return None
-    if number == _NEUTRAL[node.op](node.dtype):
+    if number == _NEUTRAL[node.op](node.dtype) and not _adds_positive_zero(node):
         return tt.broadcast_to(x, node.shape)
     absorbs = not node.dtype.is_float and _ABSORBING.get(node.op) == number
     return tt.broadcast_to(other, node.shape) if absorbs else None
@@ -102,39 +119,46 @@ def involution(node: Value) -> Value | None:
 
 @RULES.on(ops.SUBTRACT)
 def subtraction_as_addition(node: Value) -> Value | None:
-    """x - w = x + (-w) where w is known at load; 0 - x = -x"""
+    """x - w = x + (-w) where w is known at load"""
     a, b = node.operands
-    if splat(a) == 0:
-        return tt.broadcast_to(-b, node.shape)
     return a + -b if b.op is ops.CONSTANT or (b.static and not a.static) else None
 
 
 @RULES.on(ops.DIV)
 def division_as_product(node: Value) -> Value | None:
-    """x / 2^n = x * 2^-n; to the last place, 1 / x = reciprocal(x), x / sqrt(y) = x * rsqrt(y)"""
+    """x / 2^n = x * 2^-n; 1 / x = reciprocal(x)"""
     a, b = node.operands
     if not node.dtype.is_float:
         return None
     if (number := splat(b)) and is_power_of_two(number) and 2**-14 <= abs(number) <= 2**14:
         return a * float(1 / number)
-    if splat(a) == 1:
-        return tt.reciprocal(b)
+    return tt.reciprocal(b) if splat(a) == 1 else None
+
+
+@RULES.on(ops.DIV, rounds=True)
+def division_by_root(node: Value) -> Value | None:
+    """x / sqrt(y) = x * rsqrt(y)"""
+    a, b = node.operands
     return a * tt.rsqrt(b.operands[0]) if b.op is ops.SQRT and alone(b) else None
 
 
-@RULES.on(ops.RECIPROCAL)
+@RULES.on(ops.RECIPROCAL, rounds=True)
 def reciprocal_root(node: Value) -> Value | None:
-    """1 / sqrt(x) = rsqrt(x), to the last place"""
+    """1 / sqrt(x) = rsqrt(x)"""
     (x,) = node.operands
     return tt.rsqrt(x.operands[0]) if x.op is ops.SQRT else None
 
 
 @RULES.on(ops.MULTIPLY)
+def negation(node: Value) -> Value | None:
+    """x * -1 = -x"""
+    return -node.operands[0] if splat(node.operands[1]) == -1 else None
+
+
+@RULES.on(ops.MULTIPLY, rescales=True)
 def scales_combine(node: Value) -> Value | None:
-    """(x * a) * b = x * (a * b), where a or b is a power of two; x * -1 = -x"""
+    """(x * a) * b = x * (a * b), where a or b is a power of two"""
     inner, outer = node.operands[0], splat(node.operands[1])
-    if outer == -1:
-        return -inner
     if outer and node.dtype.is_float and inner.op is ops.MULTIPLY and alone(inner):
         first = splat(inner.operands[1])
         exact = first and (is_power_of_two(first) or is_power_of_two(outer))
@@ -154,12 +178,12 @@ _POWERS: dict[float, Callable[[Value], Value]] = {
 
 @IDENTITIES.on(ops.POW)
 def small_power(node: Value) -> Value | None:
-    """x ^ 2 = x * x and the like, to the last place, as the frameworks have it too"""
+    """x ^ 2 = x * x and the like. The frameworks compute these powers in the same way."""
     x, exponent = node.operands[0], splat(node.operands[1])
     return _POWERS[exponent](x) if node.dtype.is_float and exponent in _POWERS else None
 
 
-@RULES.on(ops.MULTIPLY, ops.DIV)
+@RULES.on(ops.MULTIPLY, ops.DIV, rescales=True)
 def mean_of_sum(node: Value) -> Value | None:
     """sum(x) / n = mean(x), where n counts the elements"""
     if not node.dtype.is_float or splat(node.operands[1]) is None:

@@ -1,85 +1,42 @@
-"""Recognises attention in a softmax between two products."""
+"""Recognises attention in a softmax between two matmuls."""
 
 import math
 from itertools import takewhile
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ttweave.canonical_ir import Value, known, ops, splat
+from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import DType, Shape
+from ttweave.optimize.attention_scores import Scores, is_view, known_mask, steps_from_matmul
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, narrowed, private, rebuilt, scaled
+from ttweave.optimize.matching import alone, narrowed, private, rebuilt
 
 RULES = Rules()
 
-HIDES = -9.9e3  # a score this low weighs nothing beside any ordinary one
-_SWALLOWS = -1e30  # and adding an ordinary score to one this low leaves it unchanged
+
+class _Weights(NamedTuple):
+    """The left operand of the second matmul, traced back to a softmax over its last axis."""
+
+    softmax: Value
+    views: list[Value]  # the operand, and each reshape or cast on the way
+    zeroes_blind_rows: bool = False  # whether a row that sees no key is zero, and not NaN
+    score_readers: int = 1  # how many nodes of the pattern read the softmax's operand
 
 
-def known_mask(value: Value) -> Any:
-    """Layers share their mask, so it is evaluated once."""
-    memo = value.graph.memo
-    if ("known", value) not in memo:
-        memo["known", value] = known(value)
-    return memo["known", value]
-
-
-def _is_view(value: Value) -> bool:
-    """Whether it only changes the float type, or how the matrices are batched."""
-    source = value.operands[0] if value.op in (ops.RESHAPE, ops.TYPECAST) else None
-    return source is not None and source.dtype.is_float and source.rank > 1
-
-
-def _steps(scores: Value, readers: int = 1) -> tuple[Value, list[tuple[Value, Value]]] | None:
-    """The product behind the scores, and each (op, its score operand) from there on."""
-    steps: list[tuple[Value, Value]] = []
-    while scores.op is not ops.MATMUL:
-        if len(scores.users) != (1 if steps else readers) or len(steps) > 12:
-            return None
-        if _is_view(scores) or scaled(scores)[1] is not scores:
-            source = scores.operands[0]
-        elif scores.op is ops.WHERE:
-            source = scores.operands[1 if splat(scores.operands[1]) is None else 2]
-        elif scores.op is ops.ADD:
-            source = next(
-                (o for o in scores.operands if o.type is scores.type and _steps(o)), scores
-            )
-        else:
-            return None
-        if source is scores or source.size != scores.size:
-            return None
-        steps.append((scores, source))
-        scores = source
-    return (scores, steps[::-1]) if len(scores.users) == (1 if steps else readers) else None
-
-
-def _as_scores(value: Value, shape: Shape, target: Shape) -> Value:
-    """A value that broadcasts to `shape`, as one that broadcasts to its reshape `target`."""
-    narrow = tt.narrow_like(value.shape, shape, target)
-    return (
-        tt.reshape(value, narrow) if narrow else tt.reshape(tt.broadcast_to(value, shape), target)
-    )
-
-
-def _hidden(
-    step: Value, source: Value, mask: Value | None, shape: Shape, dtype: DType
-) -> Value | None:
-    """where(keep, scores + mask, low) as scores + mask'. The two differ on a row with nothing to
-    keep, unless `low` swallows the scores."""
-    condition, first, second = step.operands
-    low = splat(second if source is first else first)
-    if low is None or not low <= HIDES:
+def _traced_weights(x: Value) -> _Weights | None:
+    views = [x]
+    while alone(x) and is_view(x):
+        views.append(x := x.operands[0])
+    if not alone(x):
         return None
-    if low > _SWALLOWS:
-        kept = known_mask(condition)
-        if kept is None or not (kept == (source is first)).any(-1).all():
-            return None
-    low = max(low, float(dtype.finfo.min)) if math.isfinite(low) else low
-    keep = _as_scores(condition, step.shape, shape)
-    mask = mask or tt.full(step.graph, (), 0, dtype)
-    return tt.where(keep, mask, low) if source is first else tt.where(keep, low, mask)
+    found = _Weights(x, views)
+    if guard := _guarded(x):
+        found = _Weights(guard[0], views, zeroes_blind_rows=True, score_readers=guard[1])
+    softmax = found.softmax
+    fits = softmax.op is ops.SOFTMAX and softmax.attrs["dimension"] == softmax.rank - 1
+    return found if fits else None
 
 
 def _guarded(weights: Value) -> tuple[Value, int] | None:
@@ -130,57 +87,65 @@ def _narrowed_behind_views(x: Value, dtype: DType) -> Value | None:
     return narrow and viewed(narrow, views)
 
 
-@RULES.on(ops.MATMUL)
+def _queries_and_keys(product: Value, v: Value) -> tuple[Value, Value] | None:
+    """The operands of the first matmul, in the type of the values. The keys are transposed."""
+    q, k = (_narrowed_behind_views(operand, v.dtype) for operand in product.operands)
+    if not (q and k):
+        return None
+    one_head = k.rank == 2 and not (k.static or v.static)  # then all queries form one matrix
+    return (tt.reshape(q, (-1, q.shape[-1])) if one_head else q), k
+
+
+def _matrices(x: Value) -> int:
+    return math.prod(x.shape[:-2])
+
+
+def _batch_and_heads(count: int, hints: list[Value]) -> Shape:
+    """Any split of the matrices is right. That of a tensor nearby saves reshapes."""
+    splits = (x.shape[:2] for x in hints if x.rank == 4)
+    return next((split for split in splits if math.prod(split) == count), (count, 1))
+
+
+@RULES.on(ops.MATMUL, rounds=True)
 def attention(node: Value) -> Value | None:
     """softmax(q @ k' * scale + mask) @ v, where nothing else reads the scores or the weights"""
-    weights, v = node.operands
-    views, guarded, score_readers = [weights], False, 1
-    while alone(weights):
-        if _is_view(weights):
-            views.append(weights := weights.operands[0])
-        elif not guarded and (guard := _guarded(weights)):
-            guarded, (weights, score_readers) = True, guard
-            break
-        else:
-            break
-    if weights.op is not ops.SOFTMAX or weights.attrs["dimension"] != weights.rank - 1:
+    v = node.operands[1]
+    if not (weights := _traced_weights(node.operands[0])):
         return None
-    if not (guarded or alone(weights)) or not (found := _steps(weights.operands[0], score_readers)):
+    if not (found := steps_from_matmul(weights.softmax.operands[0], weights.score_readers)):
         return None
     product, steps = found
-    q, k = (_narrowed_behind_views(operand, node.dtype) for operand in product.operands)
-    tokens, keys = product.shape[-2:]
-    if q and k and k.rank == 2 and not (k.static or v.static):  # one head of keys for all queries
-        tokens = product.size // keys
-        q = tt.reshape(q, (tokens, -1))
-    count = product.size // (tokens * keys)
-    if not (q and k) or node.size != count * tokens * v.shape[-1] or weights.shape[-1] != keys:
+    if not (operands := _queries_and_keys(product, v)):
         return None
-    if any(x.size != count * x.shape[-2] * x.shape[-1] for x in (q, k, v)) or v.shape[-2] != keys:
+    q, k = operands
+
+    # Each matrix of queries needs keys and values of its own: the op broadcasts none of them.
+    count, tokens, keys = _matrices(q), q.shape[-2], k.shape[-1]
+    if not count == _matrices(k) == _matrices(v) or product.size != count * tokens * keys:
         return None
-    sources = [x.operands[0] for x in (q, k, v) if x.op is ops.RESHAPE]
-    batches = [x.shape[:2] for x in (*views, product, *sources) if x.rank == 4]
-    batch = next((b for b in batches if math.prod(b) == count), (count, 1))
-    shape, scale, mask = (*batch, tokens, keys), 1.0, None
-    for step, source in steps:
-        if step.op is ops.WHERE:
-            if not (mask := _hidden(step, source, mask, shape, node.dtype)):
-                return None
-        elif step.op is ops.ADD:
-            added = narrowed(step.operands[step.operands[0] is source], node.dtype)
-            if not added:
-                return None
-            added = _as_scores(added, step.shape, shape)
-            mask = mask + added if mask else added
-        elif not _is_view(step):
-            factor = scaled(step)[0] / scaled(source)[0]
-            scale, mask = scale * factor, mask and mask * factor
+    if (
+        not keys == v.shape[-2] == weights.softmax.shape[-1]
+        or node.size != count * tokens * v.shape[-1]
+    ):
+        return None
+
+    unreshaped = [x.operands[0] for x in (q, k, v) if x.op is ops.RESHAPE]
+    batch = _batch_and_heads(count, [*weights.views, product, *unreshaped])
+    scores = Scores.of(steps, (*batch, tokens, keys), node.dtype)
+    if not scores or not scores.scale > 0:
+        return None
     q, k, v = (tt.reshape(x, (*batch, *x.shape[-2:])) for x in (q, k, v))
-    scale = scale_as_meant(scale, q)
-    fused = tt.attention(q, tt.transpose(k), v, mask, scale=scale) if scale > 0 else None
-    if fused and guarded and mask and not _hides_no_row(mask):
-        fused = tt.where(tt.any(mask > -math.inf, -1, keep=True), fused, 0)
-    return fused and tt.reshape(fused, node.shape)
+    fused = _fused(q, tt.transpose(k), v, scores)
+    if weights.zeroes_blind_rows and scores.mask and not _hides_no_row(scores.mask):
+        fused = tt.where(tt.any(scores.mask > -math.inf, -1, keep=True), fused, 0)
+    return tt.reshape(fused, node.shape)
+
+
+def _fused(q: Value, k: Value, v: Value, scores: Scores) -> Value:
+    masks, scale = [scores.mask] if scores.mask else [], scale_as_meant(scores.scale, q)
+    return ops.ATTENTION(
+        q, k, v, *masks, is_causal=False, scale=scale, replaces_below=scores.replaces_below
+    )
 
 
 @RULES.on(ops.SOFTMAX)
@@ -200,7 +165,11 @@ def mask_rearranged_instead(node: Value) -> Value | None:
         if moved.op is ops.PERMUTE and moved.type is node.type and alone(moved):
             order = moved.attrs["permutation"]
             feeds_softmax = any(user.op is ops.SOFTMAX for user in node.users)
-            if feeds_softmax and order[-1] == node.rank - 1 and _steps(moved.operands[0]):
+            if (
+                feeds_softmax
+                and order[-1] == node.rank - 1
+                and steps_from_matmul(moved.operands[0])
+            ):
                 operands = (tt.permute(x, tt.inverse(order)) for x in node.operands)
                 return tt.permute(rebuilt(node, *operands), order)
     return None
@@ -209,7 +178,7 @@ def mask_rearranged_instead(node: Value) -> Value | None:
 def _softmax_behind(x: Value) -> tuple[Value | None, Value | None]:
     """(softmax, permute), if x is an unshared softmax behind reshapes, casts and perhaps that."""
     permute = None
-    while alone(x) and (_is_view(x) or (x.op is ops.PERMUTE and not permute)):
+    while alone(x) and (is_view(x) or (x.op is ops.PERMUTE and not permute)):
         permute, x = x if x.op is ops.PERMUTE else permute, x.operands[0]
     found = x.op is ops.SOFTMAX and x.attrs["dimension"] == x.rank - 1
     return (x, permute) if found else (None, None)

@@ -6,7 +6,8 @@ import numpy as np
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.optimize.attention import HIDES, behind_views, known_mask, scale_as_meant, viewed
+from ttweave.optimize.attention import behind_views, scale_as_meant, viewed
+from ttweave.optimize.attention_scores import HIDES, known_mask
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, scaled
 from ttweave.optimize.transposes import permute_last
@@ -25,7 +26,7 @@ def _unscaled(x: Value) -> tuple[float, Value]:
     return factor, viewed(source, views)
 
 
-@RULES.on(ops.ATTENTION)
+@RULES.on(ops.ATTENTION, rounds=True)
 def scale_from_operands(node: Value) -> Value | None:
     """attention(a * q, b * k, scale) = attention(q, k, a * b * scale)"""
     (a, q), (b, k) = map(_unscaled, node.operands[:2])
@@ -96,7 +97,7 @@ def heads_among_rows(node: Value) -> Value | None:
     return tt.reshape(tt.transpose(result, 2, 3), node.shape)
 
 
-@RULES.on(ops.ATTENTION)
+@RULES.on(ops.ATTENTION, rounds=True)
 def constant_mask(node: Value) -> Value | None:
     """A mask of zeros goes, and one that hides just the later keys becomes `is_causal`."""
     if len(node.operands) < 4:
@@ -108,7 +109,9 @@ def constant_mask(node: Value) -> Value | None:
     content = mask.attrs["value"] if mask.op is ops.CONSTANT else mask  # a layer may rebuild it
     if (key := ("causal", content, tokens, keys)) not in memo:
         memo[key] = _causality(known_mask(mask), tokens, keys)
-    return None if memo[key] is None else node.op(*tensors, **node.attrs | {"is_causal": memo[key]})
+    if (causal := memo[key]) is None:
+        return None
+    return node.op(*tensors, is_causal=causal, scale=node.attrs["scale"])
 
 
 def _causality(mask: Any, tokens: int, keys: int) -> bool | None:

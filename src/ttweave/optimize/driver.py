@@ -1,4 +1,5 @@
-"""The one worklist driver. It owns traversal, replacement, folding, merging and dead code."""
+"""The one worklist driver. It owns traversal, replacement, folding, merging and dead code, and
+keeps the rules that round differently away from the values that reach a decision."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -6,6 +7,7 @@ from functools import lru_cache
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.op import Op
 from ttweave.errors import CompileError, Location
+from ttweave.optimize.decisions import Care, decisive_values, pass_on
 
 _WIDE = 16  # operands
 _MOST_NAMED = 8  # source ops in one location
@@ -20,17 +22,30 @@ class Rules:
 
     def __init__(self) -> None:
         self.by_op: dict[Op, list[Rule]] = {}
+        self.barred_from: dict[Rule, Care] = {}  # the least care that keeps a rule away
 
-    def on(self, *ops: Op) -> Callable[[Rule], Rule]:
+    def on(self, *ops: Op, rounds: bool = False, rescales: bool = False) -> Callable[[Rule], Rule]:
+        """Registers a rule, which must keep every bit unless it declares otherwise.
+
+        One that `rounds` may change the last places of a float, or the sign of a zero. One that
+        `rescales` may also overflow or underflow at another point than the source does.
+        """
+
         def register(rule: Rule) -> Rule:
+            if rounds or rescales:
+                self.barred_from[rule] = Care.RANGE if rescales else Care.FORMULA
             for op in ops:
                 self.by_op.setdefault(op, []).append(rule)
             return rule
 
         return register
 
+    def allows(self, rule: Rule, care: Care) -> bool:
+        return rule not in self.barred_from or care < self.barred_from[rule]
+
     def __add__(self, other: Rules) -> Rules:
         both = Rules()
+        both.barred_from = self.barred_from | other.barred_from
         for op, rules in [*self.by_op.items(), *other.by_op.items()]:
             both.by_op.setdefault(op, []).extend(rules)
         return both
@@ -41,8 +56,25 @@ def rewrite(graph: Graph, rules: Rules) -> None:
 
     Only pure nodes are merged, folded or dropped, so effects keep their number and their order.
     """
-    stack = _live_nodes(graph)[::-1]
-    by_op = rules.by_op
+    nodes = _live_nodes(graph)
+    cares = decisive_values(nodes) if rules.barred_from else {}
+    refused: dict[Value, Care] = {}
+    while nodes:
+        refused |= _apply_rules(graph, rules, nodes[::-1], cares)
+        if not refused:
+            break
+        # A decision may have gone since, as the comparisons inside a recognised function do.
+        cares = decisive_values(live := graph.nodes())
+        nodes = [n for n in live if n in refused and (n not in cares or cares[n] < refused[n])]
+        for node in nodes:
+            del refused[node]
+
+
+def _apply_rules(
+    graph: Graph, rules: Rules, stack: list[Value], cares: dict[Value, Care]
+) -> dict[Value, Care]:
+    """Empties the stack. Returns the nodes on which a rule was refused, each with its care."""
+    by_op, refused = rules.by_op, {}
     while stack:
         node = stack.pop()
         node.queued = False
@@ -56,7 +88,9 @@ def rewrite(graph: Graph, rules: Rules) -> None:
             for rule in by_op.get(node.op, ()) if found is None else ():
                 found = rule(node)
                 if found is not None and found is not node:
-                    break
+                    if node not in cares or rules.allows(rule, cares[node]):
+                        break
+                    refused[node] = cares[node]
                 found = None
                 if graph.fresh:
                     _settle(graph, stack)
@@ -65,6 +99,8 @@ def rewrite(graph: Graph, rules: Rules) -> None:
         if found is not None:
             pairs = [(node, found)] if isinstance(found, Value) else list(found.items())
             for old, new in pairs:
+                if old in cares:
+                    pass_on(cares, old, new)
                 _redirect(old, new, stack)
             erased: list[Value] = []
             for old, _ in pairs:
@@ -72,6 +108,7 @@ def rewrite(graph: Graph, rules: Rules) -> None:
             if len(erased) > (not node.op.moves):
                 _credit(erased, node)
             _settle(graph, stack)
+    return refused
 
 
 def joined(locations: Iterable[Location], place: str) -> Location:

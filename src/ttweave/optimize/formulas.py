@@ -1,7 +1,6 @@
 """Recognises a function in the formula that an exporter writes where its format lacks the op.
 
-The function is at least as accurate as the formula. One that rounds differently is not put in where
-a comparison or a rounding could turn that into a whole step.
+The function is at least as accurate as the formula.
 """
 
 import math
@@ -14,7 +13,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import BF16, F16, F32, Array, DType
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, both_orders, private, scaled, stays_smooth
+from ttweave.optimize.matching import alone, both_orders, private, scaled
 
 RULES = Rules()
 
@@ -27,54 +26,59 @@ def _unshared(value: Value, op: object) -> Value | None:
     return value.operands[0] if value.op is op and alone(value) else None
 
 
-@RULES.on(ops.ADD)
+@RULES.on(ops.ADD, rounds=True)
 def exp_minus_one(node: Value) -> Value | None:
     """exp(x) - 1 = expm1(x)"""
     x = _unshared(node.operands[0], ops.EXP)
-    return tt.expm1(x) if x and splat(node.operands[1]) == -1 and stays_smooth(node) else None
+    return tt.expm1(x) if x and splat(node.operands[1]) == -1 else None
 
 
-@RULES.on(ops.LOG)
+@RULES.on(ops.LOG, rounds=True)
 def log_of_one_plus(node: Value) -> Value | None:
     """log(x + 1) = log1p(x)"""
     (total,) = node.operands
     x = _unshared(total, ops.ADD)
-    return tt.log1p(x) if x and splat(total.operands[1]) == 1 and stays_smooth(node) else None
+    return tt.log1p(x) if x and splat(total.operands[1]) == 1 else None
+
+
+@RULES.on(ops.SUBTRACT, rounds=True)
+def complement(node: Value) -> Value | None:
+    """1 - erf(x) = erfc(x)"""
+    a, b = node.operands
+    x = _unshared(b, ops.ERF)
+    return tt.erfc(x) if x and splat(a) == 1 else None
 
 
 @RULES.on(ops.SUBTRACT)
-def complement(node: Value) -> Value | None:
-    """1 - erf(x) = erfc(x); -1 - n = ~n"""
+def ones_complement(node: Value) -> Value | None:
+    """-1 - n = ~n"""
     a, b = node.operands
-    if splat(a) == -1 and node.dtype.is_integer:
-        return ~b
-    x = _unshared(b, ops.ERF)
-    return tt.erfc(x) if x and splat(a) == 1 and stays_smooth(node) else None
+    return ~b if splat(a) == -1 and node.dtype.is_integer else None
 
 
-@RULES.on(ops.DIV)
+@RULES.on(ops.DIV, rounds=True)
 def tangent(node: Value) -> Value | None:
     """sin(x) / cos(x) = tan(x)"""
     x = _unshared(node.operands[0], ops.SIN)
     fits = x and x is _unshared(node.operands[1], ops.COS)
-    return tt.tan(x) if x and fits and stays_smooth(node) else None
+    return tt.tan(x) if x and fits else None
 
 
-@RULES.on(ops.ATAN2)
+@RULES.on(ops.ATAN2, rounds=True)
 def inverse_tangent(node: Value) -> Value | None:
     """atan2(x, 1) = atan(x)"""
     return tt.atan(node.operands[0]) if splat(node.operands[1]) == 1 else None
 
 
-@RULES.on(ops.ATAN2)
+@RULES.on(ops.ATAN2, rounds=True)
 def inverse_sine(node: Value) -> Value | None:
     """atan2(x, sqrt((1 - x) * (x + 1))) = asin(x)"""
     x, product = node.operands[0], _unshared(node.operands[1], ops.SQRT)
     fits = product and product.op is ops.MULTIPLY and {*product.operands} == {1 - x, x + 1}
-    return tt.asin(x) if fits and stays_smooth(node) else None
+    return tt.asin(x) if fits else None
 
 
-@RULES.on(ops.DIV)
+@RULES.on(ops.DIV, rounds=True)
 def two_sided_sigmoid(node: Value) -> Value | None:
     """With e = exp(-|x|), where(0 <= x, 1, e) / (e + 1) = sigmoid(x)"""
     top, bottom = node.operands
@@ -85,10 +89,10 @@ def two_sided_sigmoid(node: Value) -> Value | None:
         return None
     e = tt.exp(-tt.abs(x))
     fits = top is tt.where(x >= 0, 1, e) and bottom is e + 1
-    return tt.sigmoid(x) if fits and stays_smooth(node) else None
+    return tt.sigmoid(x) if fits else None
 
 
-@RULES.on(ops.MULTIPLY)
+@RULES.on(ops.MULTIPLY, rounds=True)
 def change_of_base(node: Value) -> Value | None:
     """log(x) * (1 / log b) = log(x) / log b, for b of 2 or 10"""
     logarithm, factor = node.operands
@@ -98,11 +102,11 @@ def change_of_base(node: Value) -> Value | None:
     return None
 
 
-@RULES.on(ops.MULTIPLY)
+@RULES.on(ops.MULTIPLY, rescales=True)
 def number_over(node: Value) -> Value | None:
     """(1 / x) * c = c / x"""
     x, number = _unshared(node.operands[0], ops.RECIPROCAL), node.operands[1]
-    return number / x if x and splat(number) is not None and stays_smooth(node) else None
+    return number / x if x and splat(number) is not None else None
 
 
 def _probes(constants: list[float]) -> Array:
@@ -145,7 +149,9 @@ def _is_formula_of(root: Value, x: Value) -> bool:
 def expanded_erfc(node: Value) -> Value | None:
     """JAX writes erfc, and so the exact gelu, as polynomials that it selects among by x or |x|.
     Their coefficients are JAX's to change, so the expansion is known by what it computes. For a
-    result that is rounded to a half float, it is a shorter one."""
+    result that is rounded to a half float, it is a shorter one.
+
+    The program asked for erfc, and not for these polynomials, so the rule also serves decisions."""
     test, first, _ = node.operands
     if test.op is not ops.LT or first.op is not ops.SUBTRACT or splat(test.operands[1]) is None:
         return None

@@ -13,7 +13,6 @@ from ttweave.canonical_ir.types import DType
 
 ELEMENTWISE = [op for name, op in OPS.items() if op.elementwise and "." not in name]
 REDUCTIONS = [ops.SUM, ops.MEAN, ops.PROD, ops.MAX, ops.MIN, ops.ALL, ops.ANY, ops.ARGMAX]
-_MAX_FOLLOWED = 32  # nodes
 _MAX_TERMS = 8  # patterns are small; a bound keeps matching linear on long chains
 
 
@@ -32,22 +31,6 @@ def private(root: Value, *leaves: Value) -> bool:
         or (len(node.users) <= len(members) and members.issuperset(node.users))
         for node in inside
     )
-
-
-def stays_smooth(value: Value) -> bool:
-    """Whether it is plain that no comparison or rounding reads the value's last bits."""
-    seen, pending = {value}, [value]
-    while pending:
-        users = pending.pop().users
-        if len(users) + len(seen) > _MAX_FOLLOWED:
-            return False
-        for user in users:
-            if user not in seen and user.op.pure and (user.op.elementwise or user.op.moves):
-                if not user.dtype.is_float or user.op in (ops.FLOOR, ops.CEIL, ops.REMAINDER):
-                    return False
-                seen.add(user)
-                pending.append(user)
-    return True
 
 
 def viewed_axes(value: Value, limit: int = _MAX_TERMS) -> tuple[Value, list[int]]:

@@ -37,7 +37,7 @@ def _viewed_peak(peak: Value, x: Value, axis: int) -> Value | None:
     return maximum.operands[0] if fits else None
 
 
-@RULES.on(ops.DIV, ops.MULTIPLY)
+@RULES.on(ops.DIV, ops.MULTIPLY, rounds=True)
 def softmax(node: Value) -> Value | None:
     """e / sum(e) = softmax(x), where e = exp(x - max(x)) and both reduce the same one axis"""
     weights, total = node.operands
@@ -88,7 +88,7 @@ def _normalised(op: Op, x: Value, axes: Shape, epsilon: float) -> Value:
     return tt.permute(tt.rms_norm(rows, None, epsilon, len(kept)), tt.inverse(order))
 
 
-@RULES.on(ops.MULTIPLY)
+@RULES.on(ops.MULTIPLY, rescales=True)
 def norm(node: Value) -> Value | None:
     """x * rsqrt(mean(x * x) + eps) = rms_norm(x), and layer_norm(y) if x = y - mean(y).
 

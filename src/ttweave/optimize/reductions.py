@@ -8,9 +8,9 @@ from ttweave.optimize.matching import REDUCTIONS, alone, viewed_axes
 RULES = Rules()
 
 
-@RULES.on(*[op for op in REDUCTIONS if op is not ops.ARGMAX])
+@RULES.on(*[op for op in REDUCTIONS if op is not ops.ARGMAX], rescales=True)
 def axis_after_axis(node: Value) -> Value | None:
-    """sum(sum(x, a), b) = sum(x, a and b), and likewise for the others, but for rounding"""
+    """sum(sum(x, a), b) = sum(x, a and b), and likewise for the others"""
     (inner,) = node.operands
     if inner.op is not node.op and not (inner.op is ops.RESHAPE and alone(inner)):
         return None

@@ -1,7 +1,9 @@
 """Folds biases, scales and batch norms into the op before them. The work on the weights runs once,
 at load; results differ from the unfused ones by rounding alone."""
 
-from ttweave.canonical_ir import Value, ops
+import math
+
+from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.optimize.constants import holds_only
 from ttweave.optimize.driver import Rules
@@ -48,10 +50,10 @@ def neutral_weight(node: Value) -> Value | None:
     """ONNX's norms must have weights, so exporters give a plain one ones and zeros."""
     x, weight = node.operands
     plain = x.op in _NORMS and len(x.operands) == 1 and x.type is node.type
-    return x if plain and holds_only(weight, node.op is ops.MULTIPLY) else None
+    return x if plain and holds_only(weight, 1 if node.op is ops.MULTIPLY else 0) else None
 
 
-@RULES.on(ops.ADD)
+@RULES.on(ops.ADD, rounds=True)
 def bias(node: Value) -> Value | None:
     """x @ w + b = linear(x, w, b), and likewise for a convolution and a norm with a weight"""
     if not (found := _with_row(node)):
@@ -68,13 +70,15 @@ def bias(node: Value) -> Value | None:
     return rebuilt(x, source, weights[0], _as_bias(row, x))
 
 
-@RULES.on(ops.MULTIPLY)
+@RULES.on(ops.MULTIPLY, rescales=True)
 def scale(node: Value) -> Value | None:
     """(x @ w + b) * s = x @ (w * s) + b * s, and likewise for a convolution and a norm"""
     if not (found := _with_row(node)):
         return None
     x, row = found
     source, *weights = x.operands
+    if not math.isfinite(splat(row) or 0):  # the terms would be infinities of both signs
+        return None
     if not weights:
         return rebuilt(x, source, row) if row.static or x.size > row.size else None
     if not all(value.static for value in (row, *weights)):

@@ -43,10 +43,11 @@ def _layer_norm(x: Array, *affine: Array, epsilon: float) -> Any:
 
 
 def _attention_type(
-    q: TensorType, k: TensorType, v: TensorType, *mask: TensorType, is_causal: bool, scale: float
+    q: TensorType, k: TensorType, v: TensorType, *mask: TensorType, is_causal: bool, **_: object
 ) -> TensorType:
     """Batch x heads x tokens x size. Key heads may each serve a run of query heads. The mask is
-    added to the scaled scores. Causal attention lets query i see keys 0 to i."""
+    added to the scaled scores, but an entry at or below `replaces_below` takes the score's place.
+    Causal attention lets query i see keys 0 to i, whatever the other keys hold."""
     alike = all(t.rank == 4 and t.dtype is q.dtype for t in (q, k, v, *mask)) and q.dtype.is_float
     require(alike, "attention needs rank 4 and one float type", q, k, v, *mask)
     batch, heads, tokens, size = q.shape
@@ -59,7 +60,15 @@ def _attention_type(
     return tensor_type((batch, heads, tokens, v.shape[3]), q.dtype)
 
 
-def _attention(q: Array, k: Array, v: Array, *mask: Array, is_causal: bool, scale: float) -> Any:
+def _attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *mask: Array,
+    is_causal: bool,
+    scale: float,
+    replaces_below: float | None = None,
+) -> Any:
     if (group := q.shape[1] // k.shape[1]) > 1:
         k, v = np.repeat(k, group, 1), np.repeat(v, group, 1)
     scores = q @ k.swapaxes(2, 3)
@@ -67,6 +76,8 @@ def _attention(q: Array, k: Array, v: Array, *mask: Array, is_causal: bool, scal
     if is_causal:
         scores = np.where(np.tri(q.shape[2], k.shape[2], dtype=np.bool_), scores, -np.inf)
     for added in mask:
+        if replaces_below is not None:
+            scores = np.where(added <= replaces_below, 0, scores)
         scores += added
     return _softmax(scores, 3) @ v
 
@@ -79,4 +90,5 @@ ATTENTION = Op(
     _attention_type,
     _attention,
     {"is_causal": "bool", "scale": "f32"},
+    optional={"replaces_below": "f32"},
 )

@@ -15,6 +15,7 @@ from ttweave.lowering.legalize import (
     element_types,
     floats,
     fused,
+    hidden_keys,
     indexing,
     integers,
     neural,
@@ -32,7 +33,9 @@ _RULES += reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> set[Value]:
     """`lacking` names the device ops that the target runtime does not have. Returns the bfloat16
     arguments and constants that must be uploaded in float32."""
-    wide = widening.widen_fragile(graph)
+    nodes = graph.nodes()
+    wide = widening.widen_fragile(graph, nodes)
+    hidden_keys.guard_hidden_keys(nodes)
     if fuse:
         recent = ADD_RMS_NORM.name not in lacking
         rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)

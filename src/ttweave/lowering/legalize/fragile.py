@@ -35,9 +35,9 @@ _KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.ARGMAX, ops.SOFTMAX, *_PICKING,
 class _Stake(enum.IntEnum):
     """What a float bears on, at most."""
 
-    RESULT_AS_IT_IS = 0
-    RESULT = 1
-    DECISION = 2
+    RESULT_AS_IT_IS = enum.auto()  # only moves lie between it and a result
+    RESULT = enum.auto()
+    DECISION = enum.auto()
 
 
 def fragile_nodes(nodes: list[Value]) -> list[Value]:
@@ -46,7 +46,7 @@ def fragile_nodes(nodes: list[Value]) -> list[Value]:
         return []
     after_products = _descendants(nodes, _loses_nan)
     found: dict[Value, None] = {}
-    for node in reversed(_seen(nodes, after_products)):
+    for node in reversed(_showing_nan(nodes, after_products)):
         inherits = any(x in found for x in _float_operands(node))
         if inherits or _is_origin(node) or (node in after_products and not is_exact(node)):
             found[node] = None
@@ -69,6 +69,16 @@ def is_exact(node: Value) -> bool:
     if node.op is ops.SCATTER:
         return node.attrs["scatter_reduce_type"] not in ("sum", "prod")
     return node.op.moves or node.op in _EXACT or not node.operands
+
+
+def only_shown(nodes: list[Value]) -> set[Value]:
+    """The results and prints, and the moves that lead to nothing else."""
+    found = {node for node in nodes if node.op in SHOWING}
+    for node in reversed(nodes):
+        as_it_is = node.op.moves and node.op.pure and node.op is not ops.BITCAST
+        if as_it_is and found.issuperset(node.users):
+            found.add(node)
+    return found
 
 
 def is_state(node: Value) -> bool:
@@ -129,29 +139,55 @@ def _decides(node: Value, after_products: set[Value]) -> bool:
     return tests_for_nan or after_products.isdisjoint(node.operands)
 
 
-def _seen(nodes: list[Value], after_products: set[Value]) -> list[Value]:
-    """The nodes through which a NaN would show, and is worth keeping, users first."""
-    before_products = [node for node in nodes if node not in after_products]
-    undefined = _descendants(before_products, _is_partial)
-    rounded = _descendants(before_products, lambda node: not is_exact(node))
-    stakes: dict[Value, _Stake] = {}
-    seen: list[Value] = []
+def _showing_nan(nodes: list[Value], after_products: set[Value]) -> list[Value]:
+    """The nodes through which a NaN would show, and is worth keeping, users first.
+
+    Each result and decision puts something at stake. The stake passes from a node to its operands,
+    until it meets a kernel that loses a NaN anyway, or arithmetic that is not worth float32.
+    """
+    stakes = _initial_stakes(nodes, after_products)
+    is_worth_float32 = _worth_float32([node for node in nodes if node not in after_products])
+    showing: list[Value] = []
     for node in reversed(nodes):
+        stake = stakes.get(node)
+        if stake is None or _loses_nan(node) or not is_worth_float32(node, stake):
+            continue
+        showing.append(node)
+        if not _keeps_its_kernel(node):
+            passed_on = stake if node.op.moves else max(stake, _Stake.RESULT)
+            for operand in _float_operands(node):
+                stakes[operand] = max(passed_on, stakes.get(operand, passed_on))
+    return showing
+
+
+def _initial_stakes(nodes: list[Value], after_products: set[Value]) -> dict[Value, _Stake]:
+    """The decisions, and the float results that have no matmul behind them."""
+    stakes: dict[Value, _Stake] = {}
+    for node in nodes:
         if node.op in SHOWING:
             (shown,) = node.operands
-            moved = unreshaped(shown).op is not ops.ARGUMENT
-            if moved and shown.dtype.is_float and shown not in after_products:
+            untouched = unreshaped(shown).op is ops.ARGUMENT  # no kernel reads it
+            if shown.dtype.is_float and shown not in after_products and not untouched:
                 stakes.setdefault(shown, _Stake.RESULT_AS_IT_IS)
         elif _decides(node, after_products) and _float_operands(node):
             stakes[node] = _Stake.DECISION
-        if (stake := stakes.get(node)) is None or _loses_nan(node):
-            continue
-        if node.op in _ARITHMETIC and node.dtype is BF16 and not is_exact(node):
-            unchained = stake is _Stake.RESULT_AS_IT_IS and rounded.isdisjoint(node.operands)
-            if not (unchained or stake is _Stake.DECISION or node in undefined):
-                continue
-        seen.append(node)
-        stake = stake if node.op.moves else max(stake, _Stake.RESULT)
-        for operand in () if _keeps_its_kernel(node) else _float_operands(node):
-            stakes[operand] = max(stake, stakes.get(operand, stake))
-    return seen
+    return stakes
+
+
+def _worth_float32(before_products: list[Value]) -> Callable[[Value, _Stake], bool]:
+    """A test of whether a node is worth computing in float32, given what is at stake.
+
+    Anything is, but for chains of bfloat16 sums and products, which are most of a network. Such an
+    op is worth it before a decision, after a function that can make a NaN, or where it is the only
+    rounding between the arguments and a result.
+    """
+    may_be_nan = _descendants(before_products, _is_partial)
+    rounded = _descendants(before_products, lambda node: not is_exact(node))
+
+    def test(node: Value, stake: _Stake) -> bool:
+        if node.op not in _ARITHMETIC or node.dtype is not BF16 or is_exact(node):
+            return True
+        stands_alone = stake is _Stake.RESULT_AS_IT_IS and rounded.isdisjoint(node.operands)
+        return stake is _Stake.DECISION or node in may_be_nan or stands_alone
+
+    return test

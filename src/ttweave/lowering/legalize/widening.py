@@ -15,15 +15,15 @@ from ttweave.lowering.legalize.fragile import (
     fragile_nodes,
     is_exact,
     is_state,
+    only_shown,
     reads_uploaded_table,
     unreshaped,
 )
 from ttweave.optimize.driver import repoint, substitute
 
 
-def widen_fragile(graph: Graph) -> set[Value]:
-    """Rewrites the graph, and returns the arguments and constants to be uploaded in float32."""
-    live = graph.nodes()
+def widen_fragile(graph: Graph, live: list[Value]) -> set[Value]:
+    """Rewrites the `live` nodes. Returns the arguments and constants to upload in float32."""
     nodes = [
         node
         for node in fragile_nodes(live)
@@ -48,11 +48,7 @@ class _Widening:
         self.widened: dict[Value, Value] = {}
         self.replacements: dict[Value, Value] = {}
         self.uploaded = {node for node in nodes if not node.operands and not is_state(node)}
-        self.only_shown = {node for node in live if node.op in SHOWING}
-        for node in reversed(live):
-            as_it_is = node.op.moves and node.op.pure and node.op is not ops.BITCAST
-            if as_it_is and self.only_shown.issuperset(node.users):
-                self.only_shown.add(node)
+        self.only_shown = only_shown(live)
 
     def wide(self, x: Value) -> Value:
         if x.op is ops.RESHAPE:
