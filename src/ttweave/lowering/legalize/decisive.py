@@ -1,8 +1,8 @@
-"""Corrects the float32 results whose last bit decides an integer or a boolean.
+"""Gives the floats that reach a decision the bits that the source computes.
 
 TT-NN's quotient, root and power can be off in the last place, and so can a logarithm that is scaled
 to another base. That is harmless in a float, but `floor(a / b)`, `ceil(log2(n))` or a quantisation
-would be a whole step off.
+would be a whole step off. So would a float16 that kept the digits of the float32 that holds it.
 """
 
 import math
@@ -13,71 +13,101 @@ from ttweave.canonical_ir import Graph, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F16, F32, I32
 from ttweave.device_ir import kernels
+from ttweave.lowering.legalize import float16
 from ttweave.lowering.legalize.element_types import retyped
-from ttweave.lowering.legalize.floats import any_power, rough_quotient
+from ttweave.lowering.legalize.floats import any_power, moderate_quotient
 from ttweave.lowering.legalize.integers import power_by_squaring
+from ttweave.optimize.algebra import small_power
+from ttweave.optimize.decisions import Care, decisive_values
 from ttweave.optimize.driver import Rules, rewrite
-from ttweave.optimize.matching import is_power_of_two
+from ttweave.optimize.matching import is_power_of_two, rebuilt
 
-_STEPS = {ops.FLOOR, ops.CEIL, ops.EQ, ops.NE, ops.LT, ops.LE}
-# Past any other op, results differ in their last bits from one runtime to the next anyway.
-_EXACT = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIV, ops.NEG, ops.ABS, ops.RELU, ops.TYPECAST}
-_EXACT |= {ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN, ops.WHERE, ops.REMAINDER, ops.RECIPROCAL}
-_CORRECTED = (ops.DIV, ops.RECIPROCAL, ops.MEAN, ops.SQRT, ops.POW)
+_CORRECTED = (ops.DIV, ops.RECIPROCAL, ops.MEAN, ops.SQRT, ops.RSQRT, ops.POW)
 _BASES = {float(np.float32(math.log(base))): base for base in (2, 10)}
 _EXPONENT_BITS = 5
-_TINY = 2.0**-70  # below this, what a product loses may be denormal
+_MODERATE = 2.0**42  # its square brings any float32 to between about this and its reciprocal
 
 
 def correct_decisive(graph: Graph) -> None:
-    decisive: set[Value] = set()
-    for node in reversed(graph.nodes()):
-        op = node.op
-        step = op in _STEPS or (op is ops.TYPECAST and not node.dtype.is_float)
-        if step and op is ops.NE and node.operands[0] is node.operands[1]:
-            continue  # a test for NaN
-        if step or (node in decisive and (op in _EXACT or op.moves)):
-            decisive.update(node.operands)
-    if found := {v for v in decisive if v.op in _CORRECTED and v.dtype in (F32, F16)}:
-        rules = Rules()
-        rules.on(*_CORRECTED)(lambda node: _corrected(node) if node in found else None)
-        rewrite(graph, rules)
+    nodes = graph.nodes()
+    cares = decisive_values(nodes)
+    corrected = {
+        node
+        for node, care in cares.items()
+        if care is Care.LAST_BIT and node.op in _CORRECTED and node.dtype in (F32, F16)
+    }
+    halves = float16.inexact_halves(nodes)
+    rounded = halves and halves & {*cares, *float16.stored_values(graph)}
+    overflowing = halves and halves & float16.visible_overflows(nodes)
+    if not (found := corrected | rounded | overflowing):
+        return
 
-
-def _corrected(node: Value) -> Value | None:
-    a, b = (retyped(operand, F32) for operand in (node.operands[0], node.operands[-1]))
-    if node.op is ops.SQRT:
-        better = _root(a)
-    elif node.op is ops.POW:
-        better = _power(a, b)
-    elif node.op is ops.DIV and a.op is ops.LOG and (base := _BASES.get(splat(b))):
-        better = _logarithm(a.operands[0], base)
-    else:
-        if node.op is ops.RECIPROCAL:
-            a = tt.full_like(b, 1)
-        elif node.op is ops.MEAN:
-            count = a.size // node.size
-            a, b = ops.SUM(a, **node.attrs), tt.full(node.graph, node.shape, count, F32)
-        if is_power_of_two(splat(b) or 0):
+    def as_in_source(node: Value) -> Value | None:
+        if node not in found:
             return None
-        better = _quotient(a, b)
-    return retyped(better, node.dtype)
+        wide = rebuilt(node, *(retyped(x, F32) if x.dtype is F16 else x for x in node.operands))
+        wide = _corrected(wide) if node in corrected else wide
+        if node in rounded:
+            return float16.rounded(wide)
+        return float16.overflowing(wide) if node in overflowing else wide
+
+    rules = Rules()
+    rules.on(*{node.op for node in found})(as_in_source)
+    rewrite(graph, rules)
+
+
+def _corrected(node: Value) -> Value:
+    """The float32 node, with its last bit right."""
+    if node.op not in _CORRECTED:
+        return node
+    a, b = node.operands[0], node.operands[-1]
+    match node.op:
+        case ops.SQRT:
+            return _root(a)
+        case ops.RSQRT:
+            return _quotient(tt.full_like(a, 1), _root(a))
+        case ops.RECIPROCAL:
+            return _quotient(tt.full_like(a, 1), a)
+        case ops.POW:
+            simpler = small_power(node)
+            return _corrected(simpler) if isinstance(simpler, Value) else _power(a, b)
+        case ops.MEAN:
+            count = a.size // node.size
+            if is_power_of_two(count):
+                return node
+            return _quotient(ops.SUM(a, **node.attrs), tt.full_like(node, count))
+    if a.op is ops.LOG and (base := _BASES.get(splat(b))):
+        return _logarithm(a.operands[0], base)
+    return node if is_power_of_two(splat(b) or 0) else _quotient(a, b)
+
+
+def _moderated(x: Value) -> tuple[Value, Value]:
+    """(x * s * s, s), for a power of two s that takes x far from both ends of float32's range.
+
+    The exact remainder of a quotient or a root would otherwise overflow, or be denormal.
+    """
+    size = tt.abs(x)
+    raising = tt.where(size < 1 / _MODERATE, tt.full_like(x, _MODERATE), 1)
+    scale = tt.where(size > _MODERATE, 1 / _MODERATE, raising)
+    return x * scale * scale, scale
 
 
 def _quotient(a: Value, b: Value) -> Value:
     """Correctly rounded, by the exact remainder."""
-    rough = rough_quotient(a, b)
+    (a, a_scale), (b, b_scale) = _moderated(a), _moderated(b)
+    rough = moderate_quotient(a, b)
     better = rough + kernels.DIVIDE(a - rough * b - tt.product_error(rough, b), b)
-    return tt.where(tt.isfinite(better) & (tt.abs(a) > _TINY), better, rough)
+    scale = kernels.DIVIDE(b_scale, a_scale)
+    return tt.where(tt.isfinite(better) & tt.not_equal(a, 0), better, rough) * scale * scale
 
 
 def _root(x: Value) -> Value:
     """Correctly rounded, by one step of Newton's from the exact remainder."""
-    rough = kernels.ROOTS[ops.SQRT](x)
-    remainder = x - rough * rough - tt.product_error(rough, rough)
-    better = rough + kernels.DIVIDE(remainder, rough + rough)
-    otherwise = tt.where(tt.equal(x, 0), x, rough)
-    return tt.where(tt.isfinite(x) & tt.isfinite(better) & (x > _TINY), better, otherwise)
+    moderate, scale = _moderated(x)
+    rough = kernels.ROOTS[ops.SQRT](moderate)
+    remainder = moderate - rough * rough - tt.product_error(rough, rough)
+    better = kernels.DIVIDE(rough + kernels.DIVIDE(remainder, rough + rough), scale)
+    return tt.where(tt.isfinite(x) & (x > 0), better, tt.where(x < 0, math.nan, x))
 
 
 def _power(x: Value, y: Value) -> Value:

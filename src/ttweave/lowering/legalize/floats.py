@@ -9,12 +9,16 @@ import math
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.error_function import tail_polynomial
-from ttweave.canonical_ir.types import BF16, F32
+from ttweave.canonical_ir.types import BF16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, rebuilt
 
 RULES = Rules()
+
+_HUGE = 2.0**100
+"""The kernels refine a reciprocal by a far smaller term, which above this can be denormal."""
+_SHRINKING = 2.0**-28
 
 
 def in_float32(node: Value) -> Value:
@@ -23,9 +27,13 @@ def in_float32(node: Value) -> Value:
 
 @RULES.on(*kernels.LOSING_NAN)
 def keep_nan(node: Value) -> Value | None:
-    (x,) = node.operands
-    result = kernels.LOSING_NAN[node.op](x)
-    return tt.where(tt.isnan(x), x, result) if x.dtype is F32 else result
+    (x,), kernel = node.operands, kernels.LOSING_NAN[node.op]
+    if x.dtype is not F32:
+        return kernel(x)
+    if node.op is ops.RECIPROCAL and not _is_never_huge(x):
+        scale = _shrinking_scale(tt.abs(x))
+        return tt.where(tt.isnan(x), x, kernel(x * scale) * scale)
+    return tt.where(tt.isnan(x), x, kernel(x))
 
 
 @RULES.on(ops.MAXIMUM, ops.MINIMUM)
@@ -126,15 +134,52 @@ def remainder(node: Value) -> Value | None:
     return tt.where(defined, tt.where(a < 0, -rest, rest), math.nan)
 
 
+@RULES.on(ops.ATAN2)
+def atan2(node: Value) -> Value | None:
+    """The kernel takes the reciprocal of the larger operand."""
+    memo = node.graph.memo
+    if node.dtype is not F32 or ("shrunk", node) in memo:
+        return None
+    y, x = node.operands
+    scale = _shrinking_scale(tt.abs(y) + tt.abs(x))
+    shrunk = tt.atan2(y * scale, x * scale)
+    memo["shrunk", shrunk] = True
+    return shrunk
+
+
 @RULES.on(ops.DIV)
 def divide(node: Value) -> Value | None:
-    if node.dtype is BF16:
-        return kernels.DIVIDE(*node.operands)
-    return rough_quotient(*node.operands) if node.dtype is F32 else None
+    """The kernel multiplies by the divisor's reciprocal."""
+    a, b = node.operands
+    if node.dtype is not F32:
+        return kernels.DIVIDE(a, b) if node.dtype is BF16 else None
+    if _is_never_huge(b):
+        return moderate_quotient(a, b)
+    scale = _shrinking_scale(tt.abs(b))
+    return moderate_quotient(a * scale, b * scale)
 
 
-def rough_quotient(a: Value, b: Value) -> Value:
-    """The kernel mishandles a divisor that is zero or infinite, that is, twice itself."""
+def _shrinking_scale(size: Value) -> Value:
+    """A power of two that leaves no finite float32 of this size huge."""
+    return tt.where(size > _HUGE, tt.full(size.graph, (), _SHRINKING, F32), 1)
+
+
+def _is_never_huge(x: Value) -> bool:
+    """Whether it is a small constant, an integer or a square root, perhaps plus an epsilon."""
+    if (number := splat(x)) is not None:
+        return bool(abs(number) <= _HUGE)
+    if x.op is ops.ADD and abs(splat(x.operands[1]) or math.inf) <= 1:
+        x = x.operands[0]
+    if x.op is ops.WHERE and x.operands[0].op is ops.EQ and splat(x.operands[0].operands[1]) == 0:
+        is_zero = x.operands[1] is x.operands[0].operands[0]  # as `root_of_negative_zero` has it
+        x = x.operands[2] if is_zero else x
+    is_integer = x.op is kernels.TYPECAST and x.operands[0].dtype is I32
+    return is_integer or x.op is kernels.ROOTS[ops.SQRT]
+
+
+def moderate_quotient(a: Value, b: Value) -> Value:
+    """For a divisor that is not huge. The kernel mishandles one that is zero or infinite, that is,
+    twice itself."""
     if math.isfinite(splat(b) or math.inf):
         return kernels.DIVIDE(a, b)
     extreme = a * kernels.LOSING_NAN[ops.RECIPROCAL](b)
