@@ -1,7 +1,8 @@
 """Seeded random JAX programs, whose results do not depend on how floats are rounded.
 
 Floats hold small integers throughout, so XLA's answer is the only right one, for comparisons and
-indices too. `python tests/random_graphs.py COUNT [--first N] [--check]` runs many of them.
+indices too. `python tests/random_graphs.py COUNT [--first N] [--check]` runs many of them, and
+`--kind roundings` or `--kind masks` runs those of `random_decisions.py` instead.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import random_decisions
 from jax import lax
 from support import assert_agrees
 
@@ -24,6 +26,7 @@ FLOATS = [jnp.float32, jnp.float32, jnp.bfloat16, jnp.float16]
 DTYPES = [*FLOATS, jnp.int32, jnp.int32, jnp.int8, jnp.uint8, jnp.int16, jnp.uint32, jnp.bool_]
 SIZES = [1, 1, 2, 2, 3, 4, 5, 6, 8, 31, 32, 33]
 MAX_ELEMENTS = 20_000
+KINDS = {"roundings": random_decisions.Roundings, "masks": random_decisions.Masks}
 
 
 def small(x):
@@ -256,14 +259,15 @@ def check(executable, quick):
 
 
 def failures(seeds, options, op_by_op):
-    found = 0
+    found, levels = 0, (0, 2) if options.device == "host" else (2,)
     for seed in seeds:
         try:
             if options.check:
-                program = Program(seed)
+                program = KINDS.get(options.kind, Program)(seed)
                 check(ttweave.compile(program, *program.inputs), options.check == "quick")
+            elif options.kind:
+                random_decisions.compare(KINDS[options.kind](seed), options.device, levels)
             else:
-                levels = (0, 2) if options.device == "host" else (2,)
                 compare(seed, options.device, levels, op_by_op=op_by_op)
         except Exception as error:
             found += 1
@@ -295,6 +299,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--kind", choices=KINDS)
     parser.add_argument("--device", default="host")
     parser.add_argument("--check", choices=["quick", "full"], help="only check, on the mock device")
     options = parser.parse_args()

@@ -110,3 +110,30 @@ def test_a_short_filter_keeps_float32s_digits(device):
 
     arrays = sample((2, 5, 40), F32), sample((5, 1, 4), F32, 1)
     assert_like_jax(filtered, *arrays, device=device, tolerance=1e-5)
+
+
+EXTREMES = np.array(
+    [1.2e-38, 4.1e-37, 1e-33, 1e-20, 0.7, 1, 41, 1e20, 1e35, 1e37, 2.0**126, 1e38, 2e38, -3.4e38],
+    F32,
+)
+
+
+def test_quotients_and_roots_hold_to_both_ends_of_the_range(device):
+    def functions(a, b, xp=jnp):
+        return a / b, 1 / b, a / F32(2e38), xp.sqrt(b), 1 / xp.sqrt(b), xp.arctan2(a, b)
+
+    a, b = np.meshgrid(EXTREMES, EXTREMES)
+    with np.errstate(all="ignore"):
+        expected = [x.astype(F32) for x in functions(a.astype(float), b.astype(float), np)]
+    for result, wanted in zip(run(functions, a, b, device=device), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, 4e-7, np.finfo(F32).tiny)
+
+
+def test_decisive_quotients_and_roots_hold_there_too(device):
+    a, b = np.meshgrid(EXTREMES, np.abs(EXTREMES))
+    with np.errstate(all="ignore"):
+        quotient = a / b
+    normal = np.abs(quotient) >= np.finfo(F32).tiny
+    arrays = a, b, quotient, np.sqrt(b)
+    for same in run(lambda a, b, q, r: (a / b == q, jnp.sqrt(b) == r), *arrays, device=device):
+        assert same[normal].all()
