@@ -29,6 +29,8 @@ from ttweave.canonical_ir.types import ints
 
 Edges = Sequence[Sequence[int]]
 
+_RUN = 8
+
 
 def matmul(a: Value, b: Value) -> Value:
     """`numpy.matmul`, with its rules for vectors and for batch axes."""
@@ -105,8 +107,26 @@ def reduce_windows(
     the axes can be taken in turn; `identity` is its neutral element, and the padding."""
     for axis, (low, high) in enumerate(edges):
         x = pad_axis(x, axis, low, high, identity)
-        x = reduce(combine, window_taps(x, axis, window[axis], stride[axis], dilation[axis]))
+        x = _slide(combine, x, axis, window[axis], stride[axis], dilation[axis])
     return x
+
+
+def _slide(
+    combine: Callable[[Value, Value], Value],
+    x: Value,
+    axis: int,
+    window: int,
+    stride: int,
+    dilation: int,
+) -> Value:
+    """A long window is a window of runs, so its ops and its error grow with its logarithm."""
+    size = x.shape[axis]
+    if window <= 2 * _RUN or not window_count(size, window, stride, dilation):
+        return reduce(combine, window_taps(x, axis, window, stride, dilation))
+    count, rest = divmod(window, _RUN)
+    runs = _slide(combine, slice_axis(x, axis, 0, size - rest * dilation), axis, _RUN, 1, dilation)
+    others = window_taps(slice_axis(x, axis, count * _RUN * dilation), axis, rest, stride, dilation)
+    return reduce(combine, others, _slide(combine, runs, axis, count, stride, _RUN * dilation))
 
 
 def softmax(x: Value, axis: int = -1) -> Value:

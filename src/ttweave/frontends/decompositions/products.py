@@ -12,6 +12,8 @@ from ttweave.canonical_ir.types import F32
 
 Axes = Sequence[int]
 
+_FAR_APART = 4
+
 
 def dot_general(a: Value, b: Value, contract: tuple[Axes, Axes], batch: tuple[Axes, Axes]) -> Value:
     """The result's axes are the batch axes, then `a`'s free axes, then `b`'s."""
@@ -48,11 +50,10 @@ def convolution(
     """Any number of spatial axes. Input and result are N, C, spatial...; the weight is
     O, I/groups, spatial.... `edges` has a (low, high) pair for each spatial axis."""
     require(x.rank == weight.rank == len(stride) + 2, "ranks do not match", x.type, weight.type)
-    x = tt.moveaxis(x, 1, -1)
-    if input_dilation:
-        x = tt.pad(x, [(0, 0)] * x.rank, 0, [0, *(gap - 1 for gap in input_dilation), 0])
-    convolve = _convolve if x.dtype.is_float else _convolve_by_taps
-    result = convolve(x, weight, list(stride), list(edges), list(dilation), groups)
+    spread = list(input_dilation or [1] * len(stride))
+    result = _convolve_spread(
+        tt.moveaxis(x, 1, -1), weight, list(stride), list(edges), list(dilation), spread, groups
+    )
     return tt.moveaxis(result + tt.reshape(bias, [-1]) if bias else result, -1, 1)
 
 
@@ -82,6 +83,59 @@ def conv_transpose(
         x, weight, bias, stride=[1] * len(kernel), edges=full, dilation=dilation, groups=groups,
         input_dilation=stride,
     )  # fmt: skip
+
+
+def _convolve_spread(
+    x: Value,
+    weight: Value,
+    stride: list[int],
+    edges: list[Axes],
+    dilation: list[int],
+    spread: list[int],
+    groups: int,
+) -> Value:
+    """Channels-last, on an image whose pixels are `spread` apart, with zeros between them.
+
+    Where they are far apart, the zeros are not made. Results that are `gap` apart meet pixels with
+    the same taps, so each of the `gap` phases is a shorter filter on the image as it is.
+    """
+    apart = [i for i, gap in enumerate(spread) if gap >= _FAR_APART and dilation[i] == 1]
+    if not (apart and x.size and weight.size):
+        x = tt.pad(x, [(0, 0)] * x.rank, 0, [0, *(gap - 1 for gap in spread), 0])
+        convolve = _convolve if x.dtype.is_float else _convolve_by_taps
+        return convolve(x, weight, stride, edges, dilation, groups)
+    i, *_ = apart
+    gap, step, (low, high), size = spread[i], stride[i], edges[i], weight.shape[2 + i]
+    taps = -(-size // gap)
+    stride, spread = ([*each[:i], 1, *each[i + 1 :]] for each in (stride, spread))
+    edges = [*edges[:i], (taps - 1, taps - 1), *edges[i + 1 :]]
+    phases = _phases(weight, 2 + i, gap, groups)
+    result = _convolve_spread(x, phases, stride, edges, dilation, spread, groups)
+    pixels, filters = result.shape[:-1], weight.shape[0]
+    outer, inner = math.prod(pixels[: i + 2]), math.prod(pixels[i + 2 :])
+    result = tt.reshape(result, [outer, inner, groups, gap, filters // groups])
+    length = pixels[i + 1] * gap
+    result = tt.reshape(
+        tt.permute(result, [0, 3, 1, 2, 4]), [*pixels[: i + 1], length, *pixels[i + 2 :], filters]
+    )
+    # That has every window that meets the image, and a few more at the end.
+    wanted = (x.shape[i + 1] - 1) * gap + low + high + 2 - size
+    before = low - (size - 1)
+    result = tt.pad_axis(result, i + 1, before, max(0, wanted) - before - length)
+    return tt.slice_axis(result, i + 1, 0, None, step)
+
+
+def _phases(weight: Value, axis: int, gap: int, groups: int) -> Value:
+    """Within each group, the filters of each phase in turn. Phase p has the last tap but p, and
+    every `gap`-th before it."""
+    shape = weight.shape
+    taps = -(-shape[axis] // gap)
+    before, after = math.prod(shape[1:axis]), math.prod(shape[axis + 1 :])
+    rows = tt.reshape(weight, [shape[0] * before, shape[axis] * after])
+    rows = tt.pad_axis(rows, 1, (taps * gap - shape[axis]) * after, 0)
+    split = tt.reshape(rows, [groups, -1, gap, after] if after > 1 else [groups, -1, gap])
+    moved = tt.flip(tt.transpose(split, 1, 2), 1)
+    return tt.reshape(moved, [shape[0] * gap, *shape[1:axis], taps, *shape[axis + 1 :]])
 
 
 def _convolve(

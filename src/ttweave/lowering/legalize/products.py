@@ -4,6 +4,7 @@ It reads about 11 bits of each factor, and rounds each term to 11 bits of the la
 splitting a float into a high and a low part gains nothing. The vector unit keeps every bit.
 """
 
+import math
 import operator
 from functools import reduce
 
@@ -12,6 +13,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE, tiles
+from ttweave.lowering.legalize import convolution
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
@@ -21,6 +23,12 @@ SHORT = TILE // 2
 """A float32 sum of fewer terms is a rotation, a change of colour space or a filter more often than
 a layer. It needs its digits, and would leave the matrix unit mostly working on padding."""
 _TERMS_AT_ONCE = 1 << 22
+_DENSE_AT_ONCE = 1 << 24  # weights that a grouped filter may grow to
+_TAPS = 128  # the most that are summed one by one
+_TAPS_PER_PART = 2  # so many take as many device programs as one convolution
+_SHORTEST_SIDE, _LONGEST_SIDE = 8, 13  # of any chip's grid of cores
+_L1 = 1 << 20
+_PARTIAL_SUMS = 64  # so many roundings to bfloat16 come to 1%
 
 
 def _term_by_term(node: Value) -> Value:
@@ -63,23 +71,85 @@ def product(node: Value) -> Value | None:
     return reduce(operator.add, [*terms, *bias])
 
 
+def _is_depthwise(node: Value) -> bool:
+    return bool(node.attrs["groups"] == node.operands[0].shape[3] == node.shape[3])
+
+
+def _is_depthwise_row(node: Value) -> bool:
+    x, weight, *_ = node.operands
+    return x.shape[1] == weight.shape[2] == 1 and _is_depthwise(node)
+
+
 @RULES.on(ops.CONV2D)
 def depthwise_row(node: Value) -> Value | None:
     """TT-NN has a special kernel for a depthwise convolution of one row, which drops taps. A short
-    float32 filter is summed tap by tap. Otherwise a second row of zero weights, which only ever
-    meets padding, selects the general kernel."""
-    (x, weight, *bias), attrs = node.operands, node.attrs
-    if not x.shape[1] == weight.shape[2] == 1 or not attrs["groups"] == x.shape[3] == node.shape[3]:
+    filter is summed tap by tap. Otherwise a second row of zero weights, which only ever meets
+    padding, selects the general kernel."""
+    if not _is_depthwise_row(node):
         return None
+    (x, weight, *bias), attrs = node.operands, node.attrs
+    if weight.shape[3] < SHORT:
+        return convolution.by_taps(node)
+    if other := _without_kernel(node, 2):
+        return other
     top, left, bottom, right = attrs["padding"]
-    width = weight.shape[3]
-    if node.dtype is F32 and width < SHORT and not top + bottom:
-        padded = tt.pad_axis(x, 2, left, right)
-        taps = tt.window_taps(padded, 2, width, attrs["stride"][1], attrs["dilation"][1])
-        gains = tt.split(tt.transpose(tt.reshape(weight, (-1, width))), [1] * width, 0)
-        return reduce(operator.add, [*map(operator.mul, taps, gains, strict=True), *bias])
     taller = {
         "padding": (top, left, bottom + top + 1, right),
         "dilation": (top + 1, attrs["dilation"][1]),
     }
-    return node.op(x, tt.pad_axis(weight, 2, 0, 1), *bias, **attrs | taller)
+    # As a matrix, the weight is tiled without padding each filter to a tile.
+    rows = tt.pad_axis(tt.reshape(weight, (-1, weight.shape[3])), 1, 0, weight.shape[3])
+    return node.op(x, tt.reshape(rows, (-1, 1, 2, weight.shape[3])), *bias, **attrs | taller)
+
+
+@RULES.on(ops.CONV2D)
+def large_convolution(node: Value) -> Value | None:
+    return _without_kernel(node, node.operands[1].shape[2])
+
+
+def _without_kernel(node: Value, height: int) -> Value | None:
+    """Another form, if the kernel cannot take the filter when it is `height` taps high. TT-NN
+    fills a grouped filter with zeros until it is dense, so parts of it take less memory."""
+    (x, weight, *_), groups = node.operands, node.attrs["groups"]
+    channels, filters, width = x.shape[3], node.shape[3], weight.shape[3]
+    parts = -(-channels * filters * height * width // _DENSE_AT_ONCE) if groups > 1 else 1
+    if parts == 1:
+        return None if _suits_kernel(node, height, groups) else convolution.by_matmul(node)
+    if _is_depthwise(node) and math.prod(weight.shape[2:]) <= min(parts * _TAPS_PER_PART, _TAPS):
+        return convolution.by_taps(node)
+    aligned = TILE // math.gcd(TILE, weight.shape[1])
+    count = max(1, groups // parts // aligned) * aligned
+    if count * parts <= max(groups, parts) and _suits_kernel(node, height, count):
+        return convolution.by_groups(node, count)
+    return convolution.by_matmul(node)
+
+
+def _suits_kernel(node: Value, height: int, groups: int) -> bool:
+    """TT-NN turns windows that just tile the image into a matmul, which holds few taps at once."""
+    attrs, (x, weight, *_) = node.attrs, node.operands
+    covered = tuple(map(operator.mul, node.shape[1:3], attrs["stride"], strict=True))
+    patches = (attrs["stride"], covered) == (weight.shape[2:], x.shape[1:3])
+    held = 1 if patches and attrs["groups"] == 1 and not any(attrs["padding"]) else height
+    return _partial_sums(node, height) <= _PARTIAL_SUMS and _l1_bytes(node, held, groups) <= _L1
+
+
+def _partial_sums(node: Value, height: int) -> int:
+    """How often the kernel may round its running sum: for each core that holds some of the
+    channels, when they lie on all the cores; or on one side of the grid, for each row of taps."""
+    channels = tiles(node.operands[1].shape[1])
+    return max(channels, height * min(channels, _LONGEST_SIDE))
+
+
+def _l1_bytes(node: Value, height: int, groups: int) -> int:
+    """What the kernel needs in a core for so many of the groups, however TT-NN slices the image:
+    the core's part of the filter, the windows of a tile of pixels, and the image that they span."""
+    (_, channels, _, width), dilation = node.operands[1].shape, node.attrs["dilation"]
+    filters = node.shape[3] // node.attrs["groups"]
+    own_channels, own_filters = (
+        tiles(-(-n * groups // _SHORTEST_SIDE)) for n in (channels, filters)
+    )
+    pixel = TILE // 2 if channels * groups <= TILE // 2 else own_channels * TILE
+    buffers = tiles(pixel * width) * height * (own_filters + 2) * TILE * TILE
+    span = (width - 1) * dilation[1] + 1 + TILE * node.attrs["stride"][1]
+    halo = ((height - 1) * dilation[0] + 1) * span * pixel
+    return int((buffers + 2 * halo) * node.dtype.bits // 8)
