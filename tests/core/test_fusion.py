@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import networks
 import numpy as np
 import pytest
+from accuracy import BOUND, error, in_float64
 from jax import lax, nn
-from support import assert_like_jax, sample, ttir_ops, ttnn_ops
+from support import assert_agrees, assert_like_jax, sample, ttir_ops, ttnn_ops
 
 import ttweave
 
@@ -165,12 +166,38 @@ ATTENTIONS = {
 }
 
 
+HOST_BOUND = 0.005  # the host rounds once
+
+
+def attended(function, arrays, device):
+    """Holds bfloat16 attention to float64, as a whole and in each element."""
+    executable = ttweave.compile(function, *arrays)
+    (result,), expected = executable.load(device).run(*arrays), in_float64(function, *arrays)
+    assert error(result, expected) < (HOST_BOUND if device == "host" else BOUND)
+    assert_agrees(result.astype(F32), expected.astype(F32), 0.03 if device == "host" else 0.15)
+    return executable
+
+
 @pytest.mark.parametrize("name", ATTENTIONS)
 @pytest.mark.parametrize("dtype", [F32, BF16])
 def test_attention(name, dtype, device):
-    tolerance = 1e-4 if (dtype, device) == (F32, "host") else 1e-2 if dtype is F32 else 0.15
-    found = fused_ops(ATTENTIONS[name], *qkv(dtype), KEEP, device=device, tolerance=tolerance)
+    arrays = *qkv(dtype), KEEP
+    if dtype is F32:
+        tolerance = 1e-4 if device == "host" else 1e-2
+        executable = assert_like_jax(ATTENTIONS[name], *arrays, device=device, tolerance=tolerance)
+    else:
+        executable = attended(ATTENTIONS[name], arrays, device)
+    found = ttir_ops(executable)
     assert (found[ATTENTION], found["matmul"], found["softmax"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_a_scale_that_is_five_percent_wrong_would_fail(name):
+    q, k, v = qkv(BF16)
+    (result,) = ttweave.compile(ATTENTIONS[name], q, k, v, KEEP).run(q, k, v, KEEP)
+    assert (
+        error(result, in_float64(ATTENTIONS[name], q.astype(F32) * 1.05, k, v, KEEP)) > HOST_BOUND
+    )
 
 
 @pytest.mark.parametrize("kv_heads", [4, 2])
@@ -187,7 +214,7 @@ def test_a_decode_step_with_a_cache(device):
         return nn.softmax(seen) @ jnp.repeat(v, 2, 1)
 
     arrays = *qkv(BF16, tokens=1, keys=64, kv_heads=2), np.int32(40)
-    found = ttnn_ops(assert_like_jax(decode, *arrays, device=device, tolerance=0.15))
+    found = ttnn_ops(attended(decode, arrays, device))
     assert (found[ATTENTION], found["matmul"], found["scatter"], found["repeat"]) == (1, 0, 0, 0)
 
 
@@ -207,7 +234,7 @@ def test_near_misses_of_attention(function):
 
 def test_a_head_size_off_the_tile_is_spelled_out(device):
     arrays = *qkv(BF16, size=40), KEEP
-    found = ttnn_ops(assert_like_jax(ATTENTIONS["chosen"], *arrays, device=device, tolerance=0.1))
+    found = ttnn_ops(attended(ATTENTIONS["chosen"], arrays, device))
     assert (found[ATTENTION], found["matmul"]) == (0, 2)
 
 

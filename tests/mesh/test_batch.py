@@ -6,6 +6,7 @@ import networks
 import numpy as np
 import pytest
 import random_graphs
+from accuracy import BOUND, error
 from jax import lax
 from mesh.meshes import assert_reads_back, own_shapes, traffic
 from support import assert_agrees, assert_like_jax, sample, ttnn_ops
@@ -25,11 +26,17 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_chip_runs_the_one_chip_program_on_its_rows(name, mesh, rows, precision):
     network, arrays = NETWORKS[name]
-    function, tolerance = network(np.float32), 0.2 if precision == "bf16" else None
-    executable = assert_like_jax(
-        function, *arrays, mesh=mesh, precision=precision, tolerance=tolerance
-    )
+    function = network(np.float32)
+    executable = ttweave.compile(function, *arrays, mesh=mesh, precision=precision)
     alone = ttweave.compile(function, *(array[:rows] for array in arrays), precision=precision)
+    (result,), expected = executable.run(*arrays), function(*arrays)
+    if precision == "source":
+        assert_agrees(result, expected)
+    else:
+        assert error(result, expected) < BOUND
+    for start in range(0, len(result), rows):
+        (own,) = alone.run(*(array[start : start + rows] for array in arrays))
+        assert_agrees(result[start : start + rows], own)
     assert not traffic(executable)
     assert ttnn_ops(executable).total() <= ttnn_ops(alone).total() + 2
 

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import networks
 import numpy as np
 import pytest
+from accuracy import BOUND
 from support import assert_agrees, sample, ttnn_ops
 
 import ttweave
@@ -22,6 +23,11 @@ def row_cosines(a, b):
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
+def norm_of(expected):
+    """A cosine does not see a wrong scale."""
+    return pytest.approx(np.linalg.norm(np.asarray(expected, np.float32)), BOUND)
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("opt_level", [0, 2])
 def test_float32_agrees_with_jax(name, opt_level, device):
@@ -39,6 +45,7 @@ def test_bfloat16_agrees_with_jax(name, opt_level, device):
     (result,) = ttweave.compile(function, *arrays, opt_level=opt_level).load(device).run(*arrays)
     assert result.dtype == jnp.bfloat16
     assert row_cosines(result, function(*arrays)).min() > 0.999
+    assert np.linalg.norm(result.astype(np.float32)) == norm_of(function(*arrays))
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -50,6 +57,7 @@ def test_lower_precision_keeps_the_declared_types(name, precision, device):
     assert result.dtype == np.float32
     assert ("bfp_bf8" in executable.ttnn) == (precision == "bfp8")
     assert row_cosines(result, function(*arrays)).min() > (0.999 if precision == "bf16" else 0.998)
+    assert np.linalg.norm(result) == norm_of(function(*arrays))
 
 
 def test_a_decoder_layer_is_what_an_expert_would_write():

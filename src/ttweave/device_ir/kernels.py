@@ -12,10 +12,18 @@ import numpy as np
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, dtype_of, tensor_type
+from ttweave.canonical_ir.types import BF16, Array, DType, Shape, TensorType, dtype_of, tensor_type
 from ttweave.device_ir.program import TILE, tiles
 
 _INT32_MIN = -(2**31)
+
+ATTENTION_REACH = 8 * TILE
+"""The most keys, and the widest heads, for which lowering uses the attention kernel. It holds
+scores and running sums in bfloat16 and adds one tile at a time, so its error grows with both."""
+ROW_REACH = 1024 * TILE
+"""The longest row that softmax and the norms sum to within bfloat16's rounding. They take a long
+row in pieces, and cut the running sum to 19 bits after each."""
+_ROW_PIECE = 80 * TILE
 
 
 def flushed(x: Array) -> Array:
@@ -86,6 +94,42 @@ def _power(a: Array, b: Array) -> Any:
     return np.where(np.isfinite(a) & np.isfinite(b) & (a != 0), np.power(a, b), np.nan)
 
 
+def _softmax(x: Array, dimension: int) -> Any:
+    """Beyond its reach, the kernel's total falls short."""
+    weights = ops.SOFTMAX.evaluate(x, dimension)
+    if x.shape[-1] <= ROW_REACH:
+        return weights
+    total = np.zeros((*x.shape[:-1], 1), np.float32)
+    for start in range(0, x.shape[-1], _ROW_PIECE):
+        piece = weights[..., start : start + _ROW_PIECE]
+        total = nineteen_bits(total + piece.sum(-1, keepdims=True))
+    return weights / total
+
+
+def _rounded(x: Array) -> Array:
+    return x.astype(BF16.numpy).astype(np.float32)
+
+
+def _attention(q: Array, k: Array, v: Array, *mask: Array, is_causal: bool, scale: float) -> Any:
+    """Beyond its reach, the kernel's running sums outgrow what a tile of keys adds to them."""
+    tokens, keys = q.shape[2], k.shape[2]
+    if keys <= ATTENTION_REACH:
+        return ops.ATTENTION.evaluate(q, k, v, *mask, is_causal=is_causal, scale=scale)
+    k, v = (np.repeat(x, q.shape[1] // k.shape[1], 1) for x in (k, v))
+    largest = np.full((*q.shape[:3], 1), np.finfo(np.float32).min)
+    result, totals = np.zeros_like(q), np.zeros((*q.shape[:3], TILE), np.float32)
+    for start in range(0, keys, TILE):
+        own = slice(start, start + TILE)
+        scores = _rounded(q @ k[:, :, own].swapaxes(2, 3)) * scale + sum(m[..., own] for m in mask)
+        if is_causal:
+            scores = np.where(np.tri(tokens, TILE, -start, np.bool_), scores, -np.inf)
+        before, largest = largest, np.maximum(largest, scores.max(3, keepdims=True))
+        weights, fading = np.exp(scores - largest), np.exp(before - largest)
+        result = _rounded(result * fading + weights @ v[:, :, own])
+        totals = _rounded(totals * fading + weights)
+    return result / totals.sum(3, keepdims=True)
+
+
 def _rotate(x: Array, cos: Array, sin: Array) -> Any:
     low, high = np.split(x, 2, -1)
     rotated = x * cos + np.concatenate([-high, low], -1) * sin
@@ -140,7 +184,18 @@ SHIFT_RIGHT = _kernel(
     "logical_right_shift", ops.SHIFT_RIGHT, lambda x, n: x.view("u4") >> (n & 31).view("u4")
 )
 MAX = _kernel("max", ops.MAX, _max)
-ATTENTION = _kernel("scaled_dot_product_attention", ops.ATTENTION)
+ATTENTION = _kernel("scaled_dot_product_attention", ops.ATTENTION, _attention)
+SOFTMAX = _kernel("softmax", ops.SOFTMAX, _softmax)
+"""Takes whole tiles on the last axis, and is good to three digits in float32."""
+
+MIXED_MATMUL = Op(
+    "kernel.mixed_matmul",
+    lambda a, b, dtype: tensor_type((*a.shape[:-1], b.shape[-1]), dtype),
+    lambda a, b, dtype: a @ b,
+    {"dtype": ""},
+)
+"""The matmul kernel lets each factor, and the result, be float32 or bfloat16."""
+
 ROW_MAJOR_EMBEDDING = _kernel("row_major_embedding", ops.EMBEDDING)
 """Leaves its rows out of tiles, and so keeps their every bit."""
 

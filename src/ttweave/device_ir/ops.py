@@ -283,7 +283,7 @@ MAX_POOL2D = DeviceOp(
 
 SOFTMAX = DeviceOp(
     "softmax",
-    [_HALVES],
+    [_FLOATS],
     {"dimension": "si32", "numeric_stable": "numericStable:bool", **_COMPUTE},
     condition=lambda i: _on_last_axis("dimension")(i) or _whole_tiles(i),
 )

@@ -152,7 +152,7 @@ KERNELS: dict[DeviceOp, Kernel] = {
     ops.PREPARE_WEIGHTS: lambda _, w: w.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2),
     ops.PREPARE_BIAS: _unchanged,
     ops.MAX_POOL2D: _max_pool2d,
-    ops.SOFTMAX: lambda i, x: _apply(ttir.SOFTMAX, i, _finite(x)),
+    ops.SOFTMAX: lambda i, x: _apply(kernels.SOFTMAX, i, _finite(x)),
     ops.ATTENTION: lambda i, q, k, v, *masks: _apply(
         kernels.ATTENTION, i, q, k, v, *map(_finite, masks)
     ),

@@ -182,5 +182,7 @@ def add_and_norm(node: Value) -> Value | None:
     total, *affine = node.operands
     if total.op is not ops.ADD or not alone(total) or len(affine) != 1 or node.dtype is not BF16:
         return None
+    if node.shape[-1] > kernels.ROW_REACH:
+        return None
     a, b = total.operands
     return kernels.ADD_RMS_NORM(a, affine[0], b, **node.attrs) if a.type is b.type else None

@@ -3,13 +3,14 @@ keep three digits, so float32 is spelled out in kernels that keep all of them.""
 
 import math
 import operator
-from functools import reduce
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE
+from ttweave.lowering.legalize import attention
+from ttweave.lowering.legalize.floats import in_float32
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()
@@ -34,7 +35,7 @@ def softmax(node: Value) -> Value | None:
             return tt.slice_axis(
                 tt.softmax(tt.pad_axis(x, -1, 0, missing, -math.inf)), -1, 0, -missing
             )
-        return None
+        return attention.kernel_softmax(x)
     _note(node, _NEEDS_BFLOAT16)
     for _ in range(3):  # each maximum has 11 of the 24 bits
         x = x - kernels.MAX(x, dim_arg=(axis,), keep_dim=True)
@@ -46,8 +47,9 @@ def softmax(node: Value) -> Value | None:
 def norm(node: Value) -> Value | None:
     x, *affine = node.operands
     if x.dtype is BF16:
-        return None
-    _note(node, _NEEDS_BFLOAT16)
+        return None if x.shape[-1] <= kernels.ROW_REACH else in_float32(node)
+    long = x.shape[-1] > kernels.ROW_REACH
+    _note(node, "its kernel's error grows on rows this long" if long else _NEEDS_BFLOAT16)
     if node.op is ops.LAYER_NORM:
         x = x - tt.mean(x, -1, keep=True)
     x = x * tt.rsqrt(tt.mean(x * x, -1, keep=True) + node.attrs["epsilon"])
@@ -56,46 +58,12 @@ def norm(node: Value) -> Value | None:
     return x
 
 
-def _causal_mask(q: Value, k: Value) -> Value:
-    rows, columns = (tt.iota(q.graph, (1, 1, q.shape[2], k.shape[2]), axis) for axis in (2, 3))
-    return tt.where(columns <= rows, tt.full(q.graph, (), 0, q.dtype), -math.inf)
-
-
 @RULES.on(ops.ATTENTION)
-def attention(node: Value) -> Value | None:
-    """The kernel reads whole tiles of keys, so their padding is zeroed and masked."""
-    q, k, v, *masks = node.operands
-    (batch, heads, tokens, size), keys = q.shape, k.shape[2]
-    causal, scale = node.attrs["is_causal"], node.attrs["scale"]
-    fused = q.dtype is BF16 and size % TILE == 0 and v.shape[3] == size
-    missing = -keys % TILE
-    if causal and (missing or tokens != keys or not fused):
-        masks, causal = [_causal_mask(q, k)], False
-    if not fused:  # the query heads of one key head are taken as one matrix
-        _note(
-            node,
-            f"its kernel needs one head size, a multiple of {TILE}"
-            if q.dtype is BF16
-            else _NEEDS_BFLOAT16,
-        )
-        grouped = (batch, k.shape[1], heads // k.shape[1] * tokens)
-        scores = tt.matmul(tt.widened(tt.reshape(q, (*grouped, size))), tt.widened(tt.transpose(k)))
-        scores = tt.reshape(scores, (batch, heads, tokens, keys)) * scale
-        scores = reduce(operator.add, map(tt.widened, masks), scores)
-        if q.dtype is BF16:  # large scores would lose the differences that matter
-            scores = tt.cast(scores - kernels.MAX(scores, dim_arg=(3,), keep_dim=True), BF16)
-        return tt.reshape(
-            tt.matmul(tt.reshape(tt.softmax(scores), (*grouped, keys)), v), node.shape
-        )
-    if missing:
-        k, v = (tt.pad_axis(x, 2, 0, missing) for x in (k, v))
-        # The lowest finite numbers would tie with the padding on a row with nothing to see.
-        masks = [tt.where(tt.isfinite(m), tt.maximum(m, -1e30), m) for m in masks]
-        masks = masks or [tt.full(q.graph, (1, 1, 1, 1), 0, BF16)]
-    masks = [tt.broadcast_to(mask, (*mask.shape[:2], mask.shape[2], keys)) for mask in masks]
-    masks = [tt.pad_axis(mask, 3, 0, missing, -math.inf) for mask in masks]
-    masks = [tt.broadcast_to(mask, (*mask.shape[:2], tokens, keys + missing)) for mask in masks]
-    return kernels.ATTENTION(q, k, v, *masks, is_causal=causal, scale=scale)
+def attend(node: Value) -> Value:
+    if reason := attention.obstacle(node) if node.dtype is BF16 else _NEEDS_BFLOAT16:
+        _note(node, reason)
+        return attention.by_matmuls(node)
+    return attention.by_kernel(node)
 
 
 @RULES.on(ops.CONV2D)

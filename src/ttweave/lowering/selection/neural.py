@@ -57,7 +57,7 @@ def _batched(e: Emitter, x: Value, batch: Shape) -> Tensor:
     return reshaped(e, broadcast(e, e.need(x), (*batch, *x.shape[-2:])), shape)
 
 
-@selects(ttir.MATMUL, ttir.LINEAR)
+@selects(ttir.MATMUL, ttir.LINEAR, kernels.MIXED_MATMUL)
 def product(e: Emitter, node: Value) -> None:
     a, b, *bias = node.operands
     storage = e.storage(node)
@@ -147,7 +147,7 @@ def max_pool2d(e: Emitter, node: Value) -> Tensor:
     )
 
 
-@selects(ttir.SOFTMAX)
+@selects(kernels.SOFTMAX)
 def softmax(e: Emitter, node: Value) -> Tensor:
     x = e.need(node.operands[0], _rows_shape(e, node.operands[0]))
     last = len(x.spec.shape) - 1

@@ -1,0 +1,121 @@
+"""The two forms of attention: TT-NN's kernel, and two matmuls with a softmax between them."""
+
+import math
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.types import BF16, F32, DType
+from ttweave.device_ir import kernels
+from ttweave.device_ir.program import TILE, tiles
+
+_SCORES_AT_ONCE = 1 << 26
+
+
+def obstacle(node: Value) -> str | None:
+    """Why bfloat16 attention cannot use the kernel, if it cannot."""
+    q, k, v, *_ = node.operands
+    if q.shape[3] % TILE or v.shape[3] != q.shape[3]:
+        return f"its kernel needs one head size, a multiple of {TILE}"
+    if max(k.shape[2:]) > kernels.ATTENTION_REACH:
+        return f"its kernel's error grows beyond {kernels.ATTENTION_REACH} keys, or heads that wide"
+    return None
+
+
+def by_kernel(node: Value) -> Value:
+    q, k, v, *masks = node.operands
+    tokens, keys, causal = q.shape[2], k.shape[2], node.attrs["is_causal"]
+    if causal and (keys % TILE or tokens != keys):
+        masks, causal = [_causal_mask(q, tokens, keys, keys)], False
+    k, v, masks = _in_whole_tiles(k, v, masks)
+    masks = [tt.broadcast_to(mask, (*mask.shape[:2], tokens, k.shape[2])) for mask in masks]
+    return kernels.ATTENTION(q, k, v, *masks, is_causal=causal, scale=node.attrs["scale"])
+
+
+def by_matmuls(node: Value) -> Value:
+    """Scores and weights are float32. Queries are taken a block at a time, so that the scores of
+    a long prompt never exist all at once."""
+    q, k, v, *masks = node.operands
+    (batch, heads, tokens, _), keys, causal = q.shape, k.shape[2], node.attrs["is_causal"]
+    if node.dtype is BF16:
+        k, v, padded_masks = _in_whole_tiles(k, v, masks)
+        masks = [] if causal else padded_masks  # causality hides the padding too
+    q, k = tt.widened(q) * node.attrs["scale"], tt.transpose(k)
+    step = max(1, _SCORES_AT_ONCE // (batch * heads * keys * TILE)) * TILE
+    blocks = []
+    for start in range(0, tokens, step):
+        queries = tt.slice_axis(q, 2, start, start + step)
+        scores = _causal_scores(queries, k, start, keys) if causal else _by_head(queries, k)
+        for mask in masks:
+            own = tt.slice_axis(mask, 2, start, start + step) if mask.shape[2] > 1 else mask
+            scores += tt.widened(own)
+        values = tt.slice_axis(v, 2, 0, scores.shape[3])
+        weights = tt.reshape(_weights(_grouped(scores, v), node.dtype), scores.shape)
+        blocks.append(_by_head(weights, values, node.dtype))
+    return tt.concat(blocks, 2)
+
+
+def _grouped(x: Value, shared: Value) -> Value:
+    """The heads of x that share a key head, as one taller matrix."""
+    return tt.reshape(x, (*shared.shape[:2], -1, x.shape[3]))
+
+
+def _by_head(x: Value, shared: Value, dtype: DType = F32) -> Value:
+    """x @ shared, where x is float32 and `shared` has the heads of the keys."""
+    grouped = _grouped(x, shared)
+    if shared.dtype is BF16:
+        result = kernels.MIXED_MATMUL(grouped, shared, dtype=dtype)
+    else:
+        result = tt.matmul(grouped, shared)
+    return tt.reshape(result, (*x.shape[:3], -1))
+
+
+def _causal_scores(queries: Value, k: Value, start: int, keys: int) -> Value:
+    """For the queries from `start` on, up to the last tile of keys that they see. Only the keys
+    from `start` on need a mask, so all blocks share one."""
+    rows = queries.shape[2]
+    first = min(start, (keys - 1) // TILE * TILE)
+    recent = tt.slice_axis(k, 3, first, tiles(start + rows) * TILE)
+    mask = _causal_mask(queries, rows, recent.shape[3], keys - first, start - first)
+    scores = _by_head(queries, recent) + mask
+    if not first:
+        return scores
+    return tt.concat([_by_head(queries, tt.slice_axis(k, 3, 0, first)), scores], 3)
+
+
+def _causal_mask(like: Value, rows: int, columns: int, keys: int, lead: int = 0) -> Value:
+    """Row i sees columns 0 to i + `lead`, of which only the first `keys` are real."""
+    row = tt.iota(like.graph, (1, 1, rows, 1), 2)
+    column = tt.iota(like.graph, (1, 1, 1, columns), 3)
+    seen = column <= tt.minimum(row + lead, keys - 1)
+    return tt.where(seen, tt.full(like.graph, (), 0, like.dtype), -math.inf)
+
+
+def _weights(scores: Value, dtype: DType) -> Value:
+    """The softmax kernel is good enough for a bfloat16 result. It reads 11 bits of each score, so
+    large scores would lose the differences that matter."""
+    if dtype is F32:
+        return tt.softmax(scores)
+    return kernel_softmax(scores - kernels.MAX(scores, dim_arg=(3,), keep_dim=True))
+
+
+def kernel_softmax(x: Value) -> Value:
+    """Over a last axis of whole tiles. On a long row the kernel's total falls short, which scales
+    all the weights alike, so they are divided by their own sum."""
+    weights = kernels.SOFTMAX(x, dimension=x.rank - 1)
+    if x.shape[-1] <= kernels.ROW_REACH:
+        return weights
+    wide = tt.widened(weights)
+    return tt.cast(kernels.DIVIDE(wide, tt.mean(wide, -1, keep=True) * x.shape[-1]), x.dtype)
+
+
+def _in_whole_tiles(k: Value, v: Value, masks: list[Value]) -> tuple[Value, Value, list[Value]]:
+    """Both kernels read whole tiles of keys, so their padding is zeroed and masked."""
+    keys = k.shape[2]
+    if not (missing := -keys % TILE):
+        return k, v, masks
+    # The lowest finite numbers would tie with the padding on a row with nothing to see.
+    masks = [tt.where(tt.isfinite(m), tt.maximum(m, -1e30), m) for m in masks]
+    masks = masks or [tt.full(k.graph, (1, 1, 1, 1), 0, BF16)]
+    masks = [tt.broadcast_to(mask, (*mask.shape[:3], keys)) for mask in masks]
+    masks = [tt.pad_axis(mask, 3, 0, missing, -math.inf) for mask in masks]
+    return tt.pad_axis(k, 2, 0, missing), tt.pad_axis(v, 2, 0, missing), masks
