@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ttweave.errors import CompileError
 from ttweave.frontends.torch.arrays import TO_TORCH, to_tensor
+from ttweave.frontends.torch.python_state import export_without_state
 from ttweave.options import Options
 
 type Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -68,9 +69,15 @@ def _buffers_kept(module: Any) -> Iterator[None]:
 
 def export(module: Any, examples: Sequence[Any], options: Options) -> Any:
     args, kwargs = example_call(module, examples, options)
-    try:
+
+    def trace() -> Any:
         with _buffers_kept(module):
             return torch.export.export(module, args, kwargs)
+
+    try:
+        return export_without_state(module, trace)
+    except CompileError:
+        raise
     except Exception as error:  # the module's own code runs here, and may raise anything
         cause = str(error).strip().partition("\n")[0][:400]
         advice = "" if args or kwargs else "; give example inputs: ttweave.compile(model, x)"
