@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.compiler import Executable, compile
 from ttweave.errors import CompileError
 from ttweave.options import parse_options
-from ttweave.runtime.model import DEVICES, Model
+from ttweave.runtime.model import DEVICES
 
 _KEPT_PROGRAMS = 16
+
+type Program = Callable[[list[Any]], Any]
+"""Takes the leaves of the arguments that are not static, and gives the results."""
 
 
 def jit(
@@ -42,8 +46,9 @@ def jit(
 class Jitted:
     """Compiles for each set of shapes, types and static values, and keeps the last few programs.
 
-    Arguments and results are pytrees, and results hold NumPy arrays. Under a JAX transformation it
-    is the plain function, so that `jit(grad(f))` works where `f` is itself decorated.
+    Arguments and results are pytrees, and results hold NumPy arrays or JAX's random keys.
+    Under a JAX transformation it is the plain function, so that `jit(grad(f))` works where `f` is
+    itself decorated.
     """
 
     def __init__(
@@ -52,7 +57,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._device, self._options = function, device, options
         self._static = _by_name_and_position(function, static) if static else static
-        self._programs: OrderedDict[object, tuple[Model, Any]] = OrderedDict()
+        self._programs: OrderedDict[object, Program] = OrderedDict()
         self._lock = threading.Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -66,25 +71,27 @@ class Jitted:
         with self._lock:
             found = self._programs.get(key)
         if found is None:
-            executable, structure = self._compiled(leaves, call)
-            found = executable.load(self._device), structure
+            found = self._program(call, leaves)
         with self._lock:
             self._programs[key] = found
             self._programs.move_to_end(key)
             if len(self._programs) > _KEPT_PROGRAMS:
                 self._programs.popitem(last=False)
-        model, structure = found
-        pairs = zip(leaves, model.inputs, strict=True)
-        arrays = [np.asarray(leaf, port.dtype) for leaf, port in pairs]
-        return structure.unflatten(model.run(*arrays))
+        return found(leaves)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
-        """The program for such arguments, to read or save. Its inputs are their leaves."""
-        return self._compiled(*self._flattened(args, kwargs)[1:])[0]
+        """The program for such arguments, to read or save. Its inputs are their leaves, and a ref
+        that it writes is its state."""
+        _, leaves, call = self._flattened(args, kwargs)
+
+        def flat(*arg: Any) -> Any:
+            return _jax().tree.leaves(call(*arg))
+
+        return compile(flat, *leaves, frontend="stablehlo", **self._options)
 
     def _flattened(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[object, list[Any], Callable[[Any], Any]]:
+    ) -> tuple[object, list[Any], Callable[..., Any]]:
         """What decides the program, the traced arguments' leaves, and the call on other leaves."""
         jax = _jax()
         given: list[tuple[Any, Any]] = [*enumerate(args), *sorted(kwargs.items())]
@@ -100,21 +107,32 @@ class Jitted:
                 f"arguments must hold arrays and numbers, or be static and hashable: {error}"
             ) from None
 
-        def call(traced: Any) -> Any:
-            every = fixed | dict(zip(places, structure.unflatten(traced), strict=True))
+        def call(*arg: Any) -> Any:
+            every = fixed | dict(zip(places, structure.unflatten(arg), strict=True))
             return self._function(*[every.pop(n) for n in range(len(args))], **every)
 
         return key, leaves, call
 
-    def _compiled(self, leaves: list[Any], call: Callable[[Any], Any]) -> tuple[Executable, Any]:
-        structures = []
+    def _program(self, call: Callable[..., Any], examples: list[Any]) -> Program:
+        """Refs stay the caller's: each call reads them, and writes them once it has succeeded."""
+        from ttweave.frontends.stablehlo import functions, keys, sources
 
-        def flat(*arg: Any) -> Any:
-            results, structure = _jax().tree.flatten(call(arg))
-            structures.append(structure)
-            return results
+        traced = functions.trace_function(call, examples)
+        executable = compile(sources.from_traced(traced), frontend="stablehlo", **self._options)
+        model, closed = executable.load(self._device), traced.leaves[: traced.closed]
+        declared, structure = _jax().tree.flatten(traced.results)
+        written = traced.written
 
-        return compile(flat, *leaves, frontend="stablehlo", **self._options), structures[-1]
+        def run(leaves: list[Any]) -> Any:
+            leaves = [*closed, *leaves]
+            pairs = zip(map(functions.current, leaves), model.inputs, strict=True)
+            arrays = model.run(*(np.asarray(without_keys(x), port.dtype) for x, port in pairs))
+            for position, array in zip(written, arrays[len(declared) :], strict=True):
+                leaves[position][...] = keys.from_data(array, leaves[position].dtype)
+            results = zip(arrays, declared, strict=False)
+            return structure.unflatten([keys.from_data(x, like.dtype) for x, like in results])
+
+        return run
 
 
 def _jax() -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ttweave.canonical_ir import Graph, Role, Value
+from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import dtype_of
 from ttweave.errors import CompileError
 from ttweave.frontends import chips
@@ -49,18 +50,20 @@ def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
     main, graph = reader.function(entry), Graph(entry)
     importer = Importer(reader, graph)
     importer.refuse_unsupported(main)
-    examples = () if source.origin == "function" else example_inputs
+    examples = () if source.origin == "function" else list(map(without_keys, example_inputs))
     graph.mesh, importer.replicas, presharded = find_layout(importer, main, options.mesh)
     arguments = _arguments(
         graph, source, main, _marks(reader, entry), examples, options, presharded
     )
     results = importer.run(main, arguments)
-    for result, attrs in zip(
-        results, reader.port_attributes(entry, "res_attrs", len(results)), strict=True
-    ):
+    described = reader.port_attributes(entry, "res_attrs", len(results))
+    count = len(results) - len(source.written)
+    for result, attrs in zip(results[:count], described, strict=False):
         name = attrs.get("ttir.name") or re.sub(r"^result$", "", attrs.get("jax.result_info", ""))
         for value in _flattened(result):
             graph.output(chips.joined(value) if presharded else value, name or None)
+    for position, value in zip(source.written, results[count:], strict=True):
+        graph.update(arguments[len(source.leading) + position], value)
     graph.memo.clear()
     return graph
 
@@ -130,9 +133,9 @@ def _arguments(
     for index, type in enumerate(bind_inputs(declared, examples, options)):
         mark = marked.get(index, {})
         weight = mark.get("jax.const") or mark.get("ttcore.argument_type") in _WEIGHTS
-        values.append(
-            graph.argument(declared[index].name, type, Role.PARAMETER if weight else Role.INPUT)
-        )
+        role = Role.PARAMETER if weight or index in source.held else Role.INPUT
+        role = Role.STATE if index in source.written else role
+        values.append(graph.argument(declared[index].name, type, role, source.held.get(index)))
     if presharded:
         values = [chips.own_part(x, len(own[1])) for x, own in zip(values, inputs, strict=True)]
     return leading + [values[index] for index in kept]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from ttweave.canonical_ir import Graph
+from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.frontends.stablehlo.converter import Importer
@@ -23,20 +24,39 @@ def run_source(
 ) -> list[Array]:
     import jax
 
+    from ttweave.frontends.stablehlo import keys
+
     source = open_source(model, example_inputs)
     if source.exported is not None and source.exported.nr_devices > 1:
         kept = [*source.leading, *(arrays[index] for index in source.kept)]
         with jax.enable_x64():
             results = _run_module(source, kept, options)
     elif source.exported is not None:
-        arguments, keywords = jax.tree.unflatten(source.exported.in_tree, arrays)
+        pairs = zip(arrays, source.exported.in_avals, strict=True)
+        leaves = [keys.from_data(array, aval.dtype) for array, aval in pairs]
+        arguments, keywords = jax.tree.unflatten(source.exported.in_tree, leaves)
         results = source.exported.call(*arguments, **keywords)
     elif source.origin == "function":
-        results = jax.jit(model)(*jax.tree.unflatten(jax.tree.structure(example_inputs), arrays))
+        results = _run_trace(source, arrays)
     else:
         with jax.enable_x64():
             results = _run_module(source, [*source.leading, *arrays], options)
-    return [np.asarray(result) for result in jax.tree.leaves(results)]
+    return [np.asarray(without_keys(result)) for result in jax.tree.leaves(results)]
+
+
+def _run_trace(source: Source, arrays: Sequence[Array]) -> list[Any]:
+    """One call from the initial state, which leaves the source's refs as they are."""
+    import jax
+
+    from ttweave.frontends.stablehlo import keys
+
+    given, lowered = iter(arrays), source.trace.lower()
+    leaves = [
+        keys.from_data(source.held[index] if index in source.held else next(given), leaf.dtype)
+        for index, leaf in enumerate(lowered.args_info[0])
+    ]
+    results: list[Any] = jax.tree.leaves(lowered.compile()(*leaves))
+    return results[: len(results) - len(source.written)]
 
 
 def _cpus(count: int) -> list[Any]:

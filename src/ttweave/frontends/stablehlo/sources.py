@@ -1,19 +1,22 @@
 """Each way that a user holds StableHLO, as one parsed module."""
 
-import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _stablehlo
 
+from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.files import decode_text, read_bytes
 from ttweave.frontends.stablehlo.steps import new_context
+
+if TYPE_CHECKING:
+    from ttweave.frontends.stablehlo.functions import Traced
 
 _BYTECODE = b"ML\xefR"
 _STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//.*')
@@ -23,7 +26,10 @@ _MAX_BRACKETS = 1000  # MLIR's parser recurses, and would overflow the stack
 class Source(NamedTuple):
     """`inputs` has (name, shape, NumPy type) for each of the user's inputs, where the source knows
     more of them than its module; `kept` says which of those the module takes, after the
-    `leading` arguments that JAX passes itself: a platform's index, or captured arrays."""
+    `leading` arguments that JAX passes itself: a platform's index, or captured arrays.
+
+    Of a function with refs, `held` has the values of the inputs that the program keeps itself, by
+    position. Its last results are the next values of those that are `written`."""
 
     module: Any
     origin: str
@@ -31,9 +37,14 @@ class Source(NamedTuple):
     kept: Sequence[int] = ()
     leading: Sequence[Any] = ()
     exported: Any = None
+    trace: Any = None
+    held: Mapping[int, Array] = {}
+    written: Sequence[int] = ()
 
 
 def open_source(model: Any, examples: Sequence[Any]) -> Source:
+    if isinstance(model, Source):
+        return model
     if isinstance(model, Path):
         return _from_bytes(read_bytes(model), model.name)
     if isinstance(model, str | bytes | bytearray):
@@ -94,12 +105,14 @@ def _parse(content: bytes, origin: str) -> Any:
 
 
 def _from_export(exported: Any, origin: str) -> Source:
+    from ttweave.frontends.stablehlo import keys
+
     platforms = list(exported.platforms)
     chosen = np.int32(platforms.index("cpu") if "cpu" in platforms else 0)
     leading = [chosen] * (len(platforms) > 1)
     inputs: list[Any] = [
-        (None, [size if isinstance(size, int) else str(size) for size in aval.shape], aval.dtype)
-        for aval in exported.in_avals
+        (None, [size if isinstance(size, int) else str(size) for size in shape], dtype)
+        for shape, dtype in (keys.data_type(aval.shape, aval.dtype) for aval in exported.in_avals)
     ]
     module = _parse(exported.mlir_module_serialized, origin)
     return Source(module, origin, inputs, exported.module_kept_var_idx, leading, exported)
@@ -108,38 +121,41 @@ def _from_export(exported: Any, origin: str) -> Source:
 def _captured(lowered: Any) -> list[Array]:
     """Newer JAX passes the large arrays that a function closes over as its first arguments, and has
     no public way to them. They are copied, as those inside the module are."""
-    import jax
-
-    def is_key(array: Any) -> bool:
-        return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-    arrays = getattr(getattr(lowered, "_lowering", None), "const_args", ())
-    return [np.array(jax.random.key_data(x) if is_key(x) else x) for x in arrays]
+    lowering = getattr(lowered, "_lowering", None)
+    if getattr(lowering, "compile_args", {}).get("mut"):
+        raise CompileError(
+            "the lowered function uses a jax.Ref, whose value it does not hold; "
+            "compile the function itself: ttweave.compile(function, *examples)"
+        )
+    return [np.array(without_keys(x)) for x in getattr(lowering, "const_args", ())]
 
 
 def _from_function(function: Any, examples: Sequence[Any]) -> Source:
-    import jax
+    """A ref that is closed over or written is not an input: the program holds its value."""
+    from ttweave.frontends.stablehlo import functions
+
+    traced = functions.trace_function(function, examples)
+    held = {
+        position: np.array(without_keys(functions.current(traced.leaves[position])))
+        for position in {*range(traced.closed), *traced.written}
+    }
+    return from_traced(traced)._replace(held=held, written=traced.written)
+
+
+def from_traced(traced: Traced) -> Source:
+    """The pure function, to which refs are inputs and results like any other."""
+    from ttweave.frontends.stablehlo import keys
 
     try:
-        traced = jax.jit(function, keep_unused=True).trace(*examples)
-    except TypeError as error:
-        raise CompileError(
-            f"JAX could not trace the function with these example inputs: {error}"
-        ) from error
-    try:
-        lowered = traced.lower(lowering_platforms=("tpu",))
+        lowered = traced.trace.lower(lowering_platforms=("tpu",))
     except (NotImplementedError, ValueError) as error:
         raise CompileError(
             f"JAX could not lower the function for an accelerator ({error}). Callbacks such as "
             "jax.debug.print cannot be compiled; keep them outside it"
         ) from error
-    try:
-        names = list(inspect.signature(function).parameters)
-    except ValueError:
-        names = []
-    inputs = []
-    for (position, *path), leaf in jax.tree.leaves_with_path(list(lowered.args_info[0])):
-        name = names[position.idx] if len(names) >= len(examples) else f"arg{position.idx}"
-        inputs.append((name + jax.tree_util.keystr(tuple(path)), leaf.shape, leaf.dtype))
-    module = lowered.compiler_ir("stablehlo")
-    return Source(module, "function", list(inputs), range(len(inputs)), _captured(lowered))
+    inputs: list[Any] = [
+        (name, *keys.data_type(leaf.shape, leaf.dtype))
+        for name, leaf in zip(traced.names, lowered.args_info[0], strict=True)
+    ]
+    module, kept = lowered.compiler_ir("stablehlo"), range(len(inputs))
+    return Source(module, "function", inputs, kept, _captured(lowered), trace=traced.trace)
