@@ -110,7 +110,9 @@ def test_a_second_compile_sees_rebound_tensors():
     scale = torch.ones(4)
 
     def step(self, x):
-        return torch.cond(x.sum() > 0, lambda x: x * scale * self.count, torch.neg, (x * self.total,))
+        return torch.cond(
+            x.sum() > 0, lambda x: x * scale * self.count, torch.neg, (x * self.total,)
+        )
 
     module = Stepping(step)
     compiled = torch.compile(lambda x: x * scale * module.total * module.count, backend="ttweave")

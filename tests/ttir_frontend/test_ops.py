@@ -207,7 +207,8 @@ def test_an_op_computes_what_torch_does(name, operands, attrs, results, level):
 
 
 def test_no_op_goes_untested():
-    elsewhere = {"assert", "dealloc", "print"} | {name for name in TTIR if "cache" in name}
+    elsewhere = {"assert", "check_divisor", "check_index", "dealloc", "print"}
+    elsewhere |= {name for name in TTIR if "cache" in name}
     elsewhere |= {name.removeprefix("ttir.") for name in MESH_OPS}
     built_in = {name for name in TTIR if "." not in name}  # an extension's op has its dialect
     assert {case[0] for case in CASES} | elsewhere == built_in

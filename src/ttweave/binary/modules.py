@@ -1,7 +1,8 @@
 """A module as a `.ttnn` file, and back.
 
-What tt-mlir's format has no field for (the source's names and types, state, effects, the identity
-of the weights) is JSON in the main program's debug info, which tt-mlir's runtime ignores.
+What tt-mlir's format has no field for (the source's names and types, state, effects, the host's
+checks, the identity of the weights) is JSON in the main program's debug info, which tt-mlir's
+runtime ignores.
 """
 
 import json
@@ -25,6 +26,7 @@ from ttweave.binary.validation import check_module
 from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
 from ttweave.canonical_ir.types import DTYPES
 from ttweave.device_ir import ops
+from ttweave.device_ir.host_checks import ARGUMENT, Check, Step, index_message
 from ttweave.device_ir.program import (
     HOST,
     STORAGES,
@@ -39,7 +41,8 @@ from ttweave.device_ir.program import (
 )
 from ttweave.errors import CompileError, Location
 
-FORMAT = 2  # format 1 is the same without meshes and shards, and is read as it is
+FORMAT = 3
+"""Formats 1 and 2 have `limits` on inputs in place of checks. Format 1 has no meshes or shards."""
 _DAMAGE = (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError)
 _SIGNATURE = "ttweave.signature"
 
@@ -124,6 +127,8 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
         "weights": module.weights_id,
         "arguments": list(map(_port_fields, module.arguments)),
         "results": list(map(_port_fields, module.results)),
+        "steps": module.steps,
+        "checks": module.checks,
     }
     text = json.dumps(signature, default=repr, separators=(",", ":"))
     encoder = _Encoder(module.mesh)
@@ -168,10 +173,24 @@ class _Decoder:
 
 
 def _port(fields: dict[str, Any]) -> Port:
-    port = Port(**fields)
+    port = Port(**{name: value for name, value in fields.items() if name != "limits"})
     dtype, location = DTYPES[fields["dtype"]], Location(*port.location)
     cuts = tuple((range(2)[axis], range(len(port.shape))[dim]) for axis, dim in port.cuts)
     return replace(port, shape=tuple(port.shape), dtype=dtype, location=location, cuts=cuts)
+
+
+def _host_checks(signature: dict[str, Any]) -> tuple[list[Step], list[Check]]:
+    if signature["format"] == FORMAT:
+        return [Step(*s) for s in signature["steps"]], [Check(*c) for c in signature["checks"]]
+    steps: list[Step] = []
+    checks: list[Check] = []
+    for fields in signature["arguments"]:
+        if fields.get("limits"):
+            name, (low, high) = fields["name"], fields["limits"]
+            message = index_message(f"input {name}", low, high)
+            checks.append(Check(len(steps), low, high, message))
+            steps.append(Step(ARGUMENT, DTYPES[fields["dtype"]].numpy_name, (), (name,)))
+    return steps, checks
 
 
 def _mesh(main: dict[str, Any]) -> Mesh:
@@ -208,6 +227,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             signature["weights"],
             [tuple(note) for note in signature["notes"]],
             _mesh(root["programs"][0]),
+            *_host_checks(signature),
         )
         check_module(module)
     except _DAMAGE as error:

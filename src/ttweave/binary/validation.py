@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from ttweave.canonical_ir.mesh import regions
+from ttweave.canonical_ir.types import DTYPES
 from ttweave.device_ir import ops
+from ttweave.device_ir.host_checks import ARGUMENT, HOST_FUNCTIONS, arguments_read
 from ttweave.device_ir.program import Module, Port, Program, Tensor
 
 _MAX_RANK = 64  # NumPy's
@@ -43,7 +45,6 @@ def _check_program(program: Program) -> None:
 def _check_port(port: Port, tensors: list[Tensor], module: Module) -> None:
     _require(_are((port.name, port.stored, port.bits), str, bool, bool), "bad port")
     _require(_are(port.location, str, str), "bad location")
-    _require(port.limits is None or _are(port.limits, int, int), "bad limits")
     _require(not port.stored or (module.weights_id and port.kind != "input"), "no such weight")
     _check_shape(port.shape)
     if port.slot is not None:
@@ -54,6 +55,20 @@ def _check_port(port: Port, tensors: list[Tensor], module: Module) -> None:
             shape = tuple(len(range(size)[span]) for size, span in spans)
         size = math.prod(tensors[port.slot].spec.shape)
         _require(math.prod(shape) == size, f"{port.name} does not fit its tensor")
+
+
+def _check_host_checks(module: Module) -> None:
+    names = {port.name for port in module.arguments}
+    types = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
+    for number, step in enumerate(module.steps):
+        _require(step.function == ARGUMENT or step.function in HOST_FUNCTIONS, "an unknown step")
+        # Asking for the NumPy type is also what makes the name bfloat16 known to NumPy.
+        _require(step.dtype in types and types[step.dtype].numpy.itemsize, "bad type")
+        _require(all(type(n) is int and 0 <= n < number for n in step.operands), "no such step")
+    _require(names.issuperset(arguments_read(module.steps)), "a check reads no argument")
+    for *fields, location in module.checks:
+        _require(_are(fields, int, int, int, str) and _are(location, str, str), "bad check")
+    _require(all(0 <= check.step < len(module.steps) for check in module.checks), "no such step")
 
 
 def check_module(module: Module) -> None:
@@ -81,3 +96,4 @@ def check_module(module: Module) -> None:
     state = {port.name for port in arguments if port.kind == "state"}
     _require(state.issuperset(p.name for p in results if p.kind == "state"), "unknown state")
     _require(all(_are(note, str, int, str) for note in module.notes), "bad notes")
+    _check_host_checks(module)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ttweave.canonical_ir import types
 from ttweave.canonical_ir.mesh import ONE_CHIP, Cuts, Mesh
 from ttweave.canonical_ir.types import DType, Shape
+from ttweave.device_ir.host_checks import Check, Step
 from ttweave.errors import UNKNOWN, Location
 
 if TYPE_CHECKING:
@@ -141,8 +142,7 @@ class Port:
 
     An argument's `kind` is input, parameter or state, and it is `stored` if its value is in the
     weights file. A result's is output, state, print or assert; for the last two, `name` is the
-    message. A result in `bits` holds the bit patterns of its elements, as integers. An input that
-    is used as an index must lie within its `limits`, as the device would read anywhere.
+    message. A result in `bits` holds the bit patterns of its elements, as integers.
     On a mesh, `shape` is the whole array's, and `cuts` say which part each chip has.
     """
 
@@ -153,7 +153,6 @@ class Port:
     slot: int | None = None
     stored: bool = False
     bits: bool = False
-    limits: tuple[int, int] | None = None
     location: Location = UNKNOWN
     cuts: Cuts = ()
 
@@ -164,6 +163,8 @@ class Module:
 
     `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
     Each chip of the `mesh` runs the programs; a tensor's `Spec` is that of one chip's own.
+    The host must compute the `steps` and make the `checks` before each call, as the device would
+    follow an index anywhere.
     """
 
     main: Program
@@ -174,6 +175,8 @@ class Module:
     weights_id: str | None = None
     notes: list[tuple[str, int, str]] = field(default_factory=list)
     mesh: Mesh = ONE_CHIP
+    steps: list[Step] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
     @property
     def programs(self) -> list[Program]:

@@ -8,10 +8,13 @@ from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir import ops
+from ttweave.device_ir.host_checks import arguments_read
 from ttweave.device_ir.program import Module, Program
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import mesh, signature
+from ttweave.lowering.checks import place_checks
 from ttweave.lowering.legalize import legalize
+from ttweave.lowering.overflow import assert_no_overflow
 from ttweave.lowering.planning import plan
 from ttweave.lowering.programs import (
     add_deallocations,
@@ -27,12 +30,11 @@ def lower(
     source: Graph, system: dict[str, Any], options: Options, show: Callable[[Graph], None]
 ) -> tuple[Module, dict[str, Array]]:
     """The module and its weights by name. `source` stays as it is; `show` sees the kernel graph."""
-    if source.mesh == ONE_CHIP:
-        graph = source.copy()
-    else:
-        graph, system = mesh.local_graph(source), mesh.system_of(source.mesh, system, options)
+    graph, steps, checks = place_checks(source)
+    if source.mesh != ONE_CHIP:
+        graph, system = mesh.local_graph(graph), mesh.system_of(source.mesh, system, options)
     results = signature.declare_results(graph)
-    limits = signature.index_limits(graph)
+    assert_no_overflow(graph)
     wide = legalize(graph, fuse=options.opt_level > 0, lacking=options.lacking)
     show(graph)
     emitter = Emitter(
@@ -42,11 +44,10 @@ def lower(
     _select([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
     ports, outputs = signature.bind_results(graph, results, emitter)
     instructions = without_dead_code(emitter.instructions, outputs)
-    arguments, inputs, weights = signature.bind_arguments(graph, emitter)
-    for port in arguments:
-        port.limits = limits.get(port.name)
+    arguments, inputs, weights = signature.bind_arguments(graph, emitter, arguments_read(steps))
     main = Program("main", inputs, outputs, instructions)
     module = Module(main, split_cached(main), arguments, ports, system, mesh=graph.mesh)
+    module.steps, module.checks = steps, checks
     notes: list[tuple[str, Location]] = source.notes + graph.memo.get("notes", [])
     if options.opt_level == 2:
         options.progress("planning memory")

@@ -1,16 +1,20 @@
 """Ties a graph's arguments, results, state and effects to the main program's inputs and outputs."""
 
+from collections.abc import Collection
+
 from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, I32, Array, integer_type
 from ttweave.device_ir.ops import MAX_RANK
 from ttweave.device_ir.program import BFLOAT16, Port, Tensor
 from ttweave.errors import CompileError, Location
+from ttweave.lowering.checks import LATE_CHECK
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
 from ttweave.optimize.driver import repoint
 
 _KINDS = {ops.OUTPUT: "output", ops.UPDATE: "state", ops.PRINT: "print", ops.ASSERT: "assert"}
+_KINDS |= {LATE_CHECK: "assert"}
 
 
 def refuse_float64(*values: Value) -> None:
@@ -57,35 +61,6 @@ def declare_results(graph: Graph) -> dict[Value, Port]:
             repoint(root, tt.bitcast(value.operands[0], integer_type(value.dtype.bits)))
             root.type = root.operands[0].type
     return ports
-
-
-def index_limits(graph: Graph) -> dict[str, tuple[int, int]]:
-    """The range of each input that is used as an index, as it comes or counted from the end."""
-    limits: dict[str, tuple[int, int]] = {}
-    for node in graph.nodes():
-        if node.op not in (ops.EMBEDDING, ops.GATHER, ops.SCATTER):
-            continue
-        table, index = node.operands[::-1] if node.op is ops.EMBEDDING else node.operands[:2]
-        size, low = table.shape[node.attrs.get("dim", 0)], 0
-        while True:
-            if (
-                index.op is ops.WHERE
-                and not low
-                and index.dtype is I32
-                and index is tt.wrap_index(index.operands[2], size)
-            ):
-                index, low = index.operands[2], -size
-            elif index.op in (ops.RESHAPE, ops.PERMUTE, ops.BROADCAST) or (
-                index.op is ops.TYPECAST and index.dtype.bits >= 32
-            ):
-                index = index.operands[0]
-            else:
-                break
-        if index.op is ops.ARGUMENT and index.dtype.is_integer:
-            name = index.attrs["argument"].name
-            lowest, highest = limits.get(name, (low, size - 1))
-            limits[name] = max(low, lowest), min(size - 1, highest)
-    return limits
 
 
 def _whole(value: Value, emitter: Emitter) -> Tensor:
@@ -142,9 +117,10 @@ def _returned(value: Value, emitter: Emitter) -> Tensor:
 
 
 def bind_arguments(
-    graph: Graph, emitter: Emitter
+    graph: Graph, emitter: Emitter, on_host: Collection[str]
 ) -> tuple[list[Port], list[Tensor], dict[str, Array]]:
-    """The source's arguments in order, then large constants. Unused weights are left out."""
+    """The source's arguments in order, then large constants. Unused weights are left out,
+    but for those that a check reads `on_host`."""
     ports: list[Port] = []
     inputs: list[Tensor] = []
     weights: dict[str, Array] = {}
@@ -159,7 +135,7 @@ def bind_arguments(
         else:
             name, role, data = vars(leaf.attrs["argument"]).values()
         tensor = emitter.inputs.get(leaf)
-        if tensor is None and data is not None and role is not Role.STATE:
+        if tensor is None and data is not None and role is not Role.STATE and name not in on_host:
             continue
         ports.append(_whole_port(leaf, name, role.value))
         if data is not None:

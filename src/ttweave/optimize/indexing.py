@@ -6,6 +6,7 @@ import math
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.movement import replaced
+from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import I32
 from ttweave.optimize.bounds import bounds
 from ttweave.optimize.driver import Rules
@@ -38,6 +39,21 @@ def ranges_apart(node: Value) -> Value | None:
     if a_high + strict <= b_low:
         return tt.full_like(node, True)
     return tt.full_like(node, False) if b_high < a_low + strict else None
+
+
+@RULES.on(CHECK_INDEX, CHECK_DIVISOR)
+def check_that_cannot_fail(check: Value) -> Value | None:
+    """It has no effect, so it leaves the graph's roots."""
+    (value,), attrs = check.operands, check.attrs
+    low, high = bounds(value)
+    if check.op is CHECK_INDEX:
+        holds = attrs["low"] <= low and high <= attrs["high"]
+    else:
+        holds = not low <= 0 <= high
+    if not holds:
+        return None
+    check.graph.roots.remove(check)
+    return value
 
 
 @RULES.on(ops.GATHER, ops.EMBEDDING)

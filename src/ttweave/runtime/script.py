@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, regions
+from ttweave.device_ir import host_checks
 from ttweave.device_ir.collectives import communicates
 from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
 from ttweave.runtime.source import Source, chip_of, placement
@@ -39,26 +40,48 @@ class Model:
 
     def __init__(self, device, weights):
         self.device, self.weights, self.prepared, self.state = device, weights, None, {}
-        self.kept = {}
+        self.kept, self.parameters = {}, {}
 
-    def tensor(self, name, kind, shape, dtype, placement, given):
-        if kind == "state" and name in self.state:
-            return self.state[name]
-        if name in self.kept and name not in given:
-            return self.kept[name]
-        array = given[name] if name in given else self.weights.get(name)
+    def array(self, name, given):
+        kind, shape, dtype, _ = ARGUMENTS[name]
+        array = given[name] if name in given else self.parameters.get(name, self.weights.get(name))
         if array is None and kind != "state":
             raise KeyError(f"input {name!r} is missing")
         array = np.zeros(shape) if array is None else np.asarray(array)
         array = array.view("bfloat16") if array.dtype.kind == "V" else array
         if array.shape != shape:
             raise ValueError(f"input {name!r} must have shape {shape}, got {array.shape}")
-        if dtype.endswith("int64") and not -(2**31) <= array.min() <= array.max() < 2**31:
+        wide = dtype.endswith("int64") and array.size
+        if wide and not -(2**31) <= array.min() <= array.max() < 2**31:
             raise ValueError(f"input {name!r} does not fit the device's 32-bit integers")
-        tensor = self.upload(name, array.astype(dtype), placement)
+        return array.astype(dtype)
+
+    def tensor(self, name, given):
+        kind, _, _, placement = ARGUMENTS[name]
+        if name in self.state:
+            return self.state[name][1]
+        if name in self.kept and name not in given:
+            return self.kept[name]
+        tensor = self.upload(name, self.array(name, given), placement)
         if kind == "parameter":
             self.kept[name], self.prepared = tensor, None
         return tensor
+
+    def check(self, given):
+        """Refuses an index out of range or a divisor of zero, before anything has changed."""
+        arrays = {
+            name: self.result(*self.state[name]) if name in self.state else self.array(name, given)
+            for name in arguments_read(STEPS)
+        }
+        if failed := first_failure(computed_steps(STEPS, arrays.__getitem__), CHECKS):
+            raise ValueError(failed.message)
+        self.parameters |= {n: a for n, a in arrays.items() if ARGUMENTS[n][0] == "parameter"}
+
+    def result(self, index, tensor):
+        _, _, shape, dtype, _, bits = RESULTS[index]
+        array = np.zeros(shape) if tensor is None else self.download(index, tensor)
+        array = array.astype(f"u{np.dtype(dtype).itemsize}" if bits else dtype)
+        return array.view(dtype).reshape(shape)
 
     def upload(self, name, array, placement):
         return upload(self.device, array, *placement)
@@ -67,17 +90,17 @@ class Model:
         return download(tensor)
 
     def __call__(self, given):
-        inputs = [self.tensor(*argument, given) for argument in ARGUMENTS]
+        self.check(given)
+        inputs = [self.tensor(name, given) for name in ARGUMENTS if ARGUMENTS[name][-1]]
         if self.prepared is None and PREPARED_FROM is not None:
             self.prepared = prepare(self.device, [inputs[slot] for slot in PREPARED_FROM])
         outputs, results, state = forward(self.device, inputs, self.prepared), {}, {}
-        for index, (name, kind, shape, dtype, slot, bits) in enumerate(RESULTS):
+        for index, (name, kind, _, _, slot, _) in enumerate(RESULTS):
+            tensor = None if slot is None else outputs[slot]
             if kind == "state":
-                state[name] = None if slot is None else outputs[slot]
+                state[name] = index, tensor
                 continue
-            array = np.zeros(shape) if slot is None else self.download(index, outputs[slot])
-            array = array.astype(f"u{np.dtype(dtype).itemsize}" if bits else dtype)
-            array = array.view(dtype).reshape(shape)
+            array = self.result(index, tensor)
             if kind == "output":
                 results[name] = array
             elif kind == "print":
@@ -122,7 +145,7 @@ def read_weights(path):
         raise ValueError(f"{{path}} holds the weights of another program")
     return {{
         name: content[start:][slice(*header[name]["data_offsets"])].view(dtype).reshape(shape)
-        for name, _, shape, dtype, _ in ARGUMENTS
+        for name, (_, shape, dtype, _) in ARGUMENTS.items()
         if name in header
     }}
 
@@ -139,7 +162,7 @@ if __name__ == "__main__":
 
 
 def _described(port: Port) -> str:
-    return f"{port.name!a}, {port.kind!r}, {port.shape!r}, {port.dtype.numpy.name!r}"
+    return f"{port.kind!r}, {port.shape!r}, {port.dtype.numpy.name!r}"
 
 
 def _parts(module: Module) -> list[str]:
@@ -176,17 +199,30 @@ def _driver(module: Module) -> str:
 
 def write_script(module: Module) -> str:
     inputs = module.main.inputs
-    lines = ["", "", "# name, kind, shape, type, and how the program takes it", "ARGUMENTS = ["]
+    read = host_checks.arguments_read(module.steps)
+    lines = [
+        "",
+        "",
+        "# kind, shape, type, and how the program takes it, if it does",
+        "ARGUMENTS = {",
+    ]
     for port in module.arguments:
-        if port.slot is not None:
-            spec = inputs[port.slot].spec
-            lines.append(f"    ({_described(port)}, ({list(spec.shape)}, {placement(spec)})),")
+        if port.slot is not None or port.name in read:
+            spec = None if port.slot is None else inputs[port.slot].spec
+            held = spec and f"({list(spec.shape)}, {placement(spec)})"
+            lines.append(f"    {port.name!a}: ({_described(port)}, {held}),")
     lines += [
+        "}",
+        "STEPS = [",
+        *(f"    {step!a}," for step in module.steps),
+        "]",
+        "CHECKS = [",
+        *(f"    {check._replace(location=tuple(check.location))!a}," for check in module.checks),
         "]",
         "# name, kind, shape, type, place among the outputs, held as bits",
         "RESULTS = [",
     ]
-    lines += [f"    ({_described(port)}, {port.slot!r}, {port.bits!r})," for port in module.results]
+    lines += [f"    ({p.name!a}, {_described(p)}, {p.slot!r}, {p.bits!r})," for p in module.results]
     slots = {tensor: slot for slot, tensor in enumerate(inputs)}
     needed = [slots[t] for t in module.main.instructions[0].inputs] if module.cached else None
     lines += [
@@ -198,5 +234,5 @@ def write_script(module: Module) -> str:
         "",
     ]
     support = Path(__file__).with_name("worker").joinpath("support.py").read_text()
-    calls = Source(module).text.strip()
-    return f"{_HEADER}{support}\n\n{calls}\n" + "\n".join(lines) + _driver(module)
+    checks, calls = Path(host_checks.__file__).read_text(), Source(module).text.strip()
+    return f"{_HEADER}{support}\n\n{checks}\n\n{calls}\n" + "\n".join(lines) + _driver(module)

@@ -7,10 +7,13 @@ import numpy as np
 
 from ttweave.binary.weights import fingerprint
 from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.host_checks import arguments_read, computed_steps, first_failure
 from ttweave.device_ir.program import Module, Port, Spec
-from ttweave.errors import CompileError
+from ttweave.errors import CompileError, Location
 from ttweave.runtime.mesh import collect, deal
 from ttweave.runtime.transfer import declared, stored
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 class Executor(Protocol):
@@ -83,6 +86,8 @@ class Session:
         self.weight_ports = {p.name: p for p in _kept_ports(module) if p.kind == "parameter"}
         self.bound_ports = [p for p in module.arguments if p.name not in self.weight_ports]
         self.initial = {name: weights[name].copy() for name in self.state_ports if name in weights}
+        self.checked_names = arguments_read(module.steps)
+        self.checked_weights = {n: weights[n] for n in self.weight_ports if n in self.checked_names}
         for port in self.weight_ports.values():
             if port.slot is not None:
                 self.slots[port.slot] = self.upload(port, weights[port.name])
@@ -130,8 +135,11 @@ class Session:
     def run(self, arrays: Sequence[Any]) -> list[Array]:
         """Takes checked arguments. Gives one array for each result that is not state.
 
-        State moves on only if every assertion holds, but for a cache entry written in place.
+        A call that fails one of the host's checks changes nothing. After that, state moves on only
+        if every assertion holds, but for a cache entry written in place.
         """
+        if self.module.checks:
+            self.check(arrays)
         self.follow_state()
         slots = self.bind(arrays)
         if self.prepared is None and self.module.cached:
@@ -148,6 +156,21 @@ class Session:
         if all(array.all() for (port, _), array in pairs if port.kind == "assert"):
             self.state |= {new.port.name: new for new in held if new.port.kind == "state"}
         return results
+
+    def check(self, arrays: Sequence[Any]) -> None:
+        """State that a check reads, such as a cache's length, is fetched from the device."""
+        ports = (port for port in self.bound_ports if not port.stored)
+        given = {p.name: array for p, array in zip(ports, arrays, strict=True) if array is not None}
+        names = [name for name in self.checked_names - given.keys() if name in self.state]
+        fetched = self.download(*(self.state[name] for name in names)) if names else []
+        known = self.checked_weights | dict(zip(names, fetched, strict=True)) | given
+        try:
+            computed = computed_steps(self.module.steps, known.__getitem__)
+            failed = first_failure(computed, self.module.checks)
+        except _MALFORMED as error:
+            raise CompileError(f"the binary's checks are damaged: {error!r}") from None
+        if failed:
+            raise CompileError(failed.message, Location(*failed.location))
 
     def follow_state(self) -> None:
         """A weight of this model takes the value of the state that shares its name."""

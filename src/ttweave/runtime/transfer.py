@@ -4,28 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import I32, Array
 from ttweave.device_ir.program import STORAGES, Port, Spec
 from ttweave.errors import CompileError
 
 
 def checked(port: Port, given: Any) -> Array:
-    array = _typed(port, given)
-    if port.limits and array.size:
-        low, high = port.limits
-        for extreme in (int(array.min()), int(array.max())):
-            if not low <= extreme <= high:
-                raise CompileError(
-                    f"input {port.name} holds the index {extreme}, which is out of range: "
-                    f"it must be from {low} to {high}"
-                )
-    return array
-
-
-def _typed(port: Port, given: Any) -> Array:
     """The argument in its declared type. Another type is taken only if no value changes."""
     try:
-        array = np.asarray(given)
+        array = np.asarray(without_keys(given))
     except (TypeError, ValueError, RuntimeError) as error:
         raise CompileError(f"input {port.name} is not an array: {error}") from None
     if array.shape != port.shape:

@@ -12,7 +12,6 @@ from ttweave.canonical_ir import Graph, Value, evaluate
 from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
 from ttweave.compiler import compile_graph, read_graph
-from ttweave.device_ir.program import Port
 from ttweave.frontends import as_model, find_frontend
 from ttweave.optimize import optimize
 from ttweave.options import Options, parse_options
@@ -20,6 +19,7 @@ from ttweave.runtime.transfer import checked
 from ttweave.tools.comparison import Output, compare_outputs, default_tolerance
 from ttweave.tools.faults import Fault, Search
 from ttweave.tools.inspection import one_line
+from ttweave.tools.seeding import seeded_inputs
 
 
 @dataclass
@@ -58,25 +58,6 @@ class Verification:
         return "\n".join(map(one_line, lines))
 
 
-def _seeded(port: Port, rng: np.random.Generator) -> Array:
-    """Indices cover their table. Other integers are 0 or 1, as a mask is, and mostly 1."""
-    numbers: Any
-    if port.dtype.is_float:
-        numbers = rng.standard_normal(port.shape, np.float32)
-        if (
-            port.kind == "parameter"
-        ):  # sized so that layers neither blow up nor take a negative root
-            fan_in = port.shape[0] if len(port.shape) == 2 else np.prod(port.shape[1:])
-            numbers = numbers / fan_in**0.5 if len(port.shape) > 1 else 0.5 + np.abs(numbers) / 10
-    elif port.limits:
-        numbers = rng.integers(
-            0, int(min(port.limits[1], port.dtype.highest)), port.shape, endpoint=True
-        )
-    else:
-        numbers = rng.random(port.shape) < 0.9
-    return np.asarray(numbers).astype(port.dtype.numpy)
-
-
 def _unbound(graph: Graph) -> list[Value]:
     return [argument for argument in graph.arguments if argument.attrs["argument"].data is None]
 
@@ -101,7 +82,8 @@ def verify(
     executable = compile_graph(imported.copy(), chosen)
     loaded, rng, named = executable.load(device), np.random.default_rng(seed), dict(inputs or {})
     ports = [port for port in executable.module.arguments if not port.stored]
-    named = {port.name: _seeded(port, rng) for port in ports if port.name not in named} | named
+    given = {port.name: checked(port, named[port.name]) for port in ports if port.name in named}
+    named = seeded_inputs(executable.module, {**executable.weights, **given}, rng) | named
     chosen.progress("running")
     results = loaded.run(**named)
     arrays = [checked(port, named[port.name]) for port in ports]
@@ -121,8 +103,8 @@ def verify(
 
     report.stage, sound, suspect = _stage(imported, executable.graph, chosen, explains)
     if sound and executable.graph.mesh == ONE_CHIP:  # on a mesh, an op cannot be run alone
-        given = dict(zip(_unbound(sound), arrays, strict=True))
-        search = Search(sound, given, suspect, device, report.tolerance)
+        bound = dict(zip(_unbound(sound), arrays, strict=True))
+        search = Search(sound, bound, suspect, device, report.tolerance)
         report.alone, report.carried = search.alone(), search.carried()
         if reproducer and (fault := report.alone or report.carried):
             report.reproducer = Path(reproducer)

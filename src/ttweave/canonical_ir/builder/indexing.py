@@ -1,6 +1,7 @@
 """Reading and writing at computed positions.
 
-Indices must be in range: a frontend first wraps or clamps them, as its framework does.
+A frontend first wraps, clamps or checks each axis's index, as its framework does. A run fails on
+an index that is still out of range.
 """
 
 import math
@@ -91,6 +92,8 @@ def put_along_axis(
         return x
     index, updates = cast(index, I32), slice_box(updates, [0] * x.rank, index.shape)
     if replaced(index.shape, axis, 0) != replaced(x.shape, axis, 0):
+        pairs = zip(replaced(index.shape, axis, 0), x.shape, strict=True)
+        require(all(n <= room for n, room in pairs), "the index is too large", index.type, x.type)
         places = [index if a == axis else iota(x.graph, index.shape, a) for a in range(x.rank)]
         return put_at(x, places, updates, combine)
     if x.dtype.is_bool and combine:

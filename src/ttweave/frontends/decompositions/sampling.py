@@ -74,8 +74,10 @@ def _axis_taps(
         distance = fraction - offset if offset <= 0 else offset - fraction
         weight = cubic_weight(distance, -0.75) if mode == "cubic" else 1 - distance
         inside = (tap >= 0) & (tap < size)
-        tap = _brought_in(tap, size, padding if mode == "cubic" else "border", align_corners)
-        yield tt.cast(tap, I32), weight, inside
+        if mode == "cubic" and padding == "reflection":
+            tap = _brought_in(tap, size, padding, align_corners)
+        # Clamped as an integer, since a lower precision may round the float past the last pixel.
+        yield tt.clamp(tt.cast(tap, I32), 0, size - 1), weight, inside
 
 
 def _brought_in(position: Value, size: int, padding: str, align_corners: bool) -> Value:

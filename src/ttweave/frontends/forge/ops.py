@@ -9,13 +9,14 @@ from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
-from ttweave.canonical_ir.types import F32, I32, DType, TensorType
+from ttweave.canonical_ir.types import F32, DType, TensorType
 from ttweave.frontends.decompositions.padding import extend
 from ttweave.frontends.forge.formats import element_type
 from ttweave.frontends.limits import MAX_TABLE, check_shape, within
 from ttweave.frontends.ttir import origin
 from ttweave.frontends.ttir.converter import Ints, Table
 from ttweave.frontends.ttir.ops import TTIR, shapes, windows
+from ttweave.frontends.ttir.ops.indexing import along
 from ttweave.frontends.ttir.ops.promotion import alike, as_float, as_numbers
 
 _SAME_NAME = """
@@ -142,14 +143,14 @@ def advanced_index(x: Value, index: Value, *, dim: int = 0) -> Value:
     """`torch.index_select`: a matrix of indices is flattened, and the rank stays."""
     require(index.rank <= 2, "the indices must be a vector or a matrix", index.type)
     check_shape(replaced(x.shape, tt.axis_of(dim, x.rank), index.size))
-    return tt.take(x, tt.reshape(tt.cast(index, I32), (index.size,)), dim)
+    return tt.take(x, tt.reshape(along(x, index, dim), (index.size,)), dim)
 
 
 @converts("index_copy")
 def index_copy(x: Value, index: Value, update: Value, *, dim: int) -> Value:
     fits = update.shape == replaced(x.shape, tt.axis_of(dim, x.rank), index.size)
     require(fits, "the value needs a slice for each index", update.type, index.type, x.type)
-    index = tt.reshape(tt.cast(index, I32), (index.size,))
+    index = tt.reshape(along(x, index, dim), (index.size,))
     return tt.put(x, index, tt.cast(update, x.dtype), dim)
 
 

@@ -1,6 +1,7 @@
 """Walks a model's nodes and builds the graph. Calls, branches and loops are inlined."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from onnx import AttributeProto
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.errors import CompileError, Location, unsupported
+from ttweave.frontends import checks
 from ttweave.frontends.onnx import converters, functions  # noqa: F401 (converters register)
 from ttweave.frontends.onnx.bodies import MAX_NESTING, Attribute, Body, Node, domain_name
 from ttweave.frontends.onnx.functions import OLDEST_OPSET, Function
@@ -35,7 +37,6 @@ class Scope:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     prefix: str = ""
     location: Location | None = None
-    guard: Value | None = None
     runs: int = 1
     depth: int = 0
 
@@ -161,7 +162,7 @@ class Importer:
             values = {
                 name: self._attribute(a, node, names, scope) for name, a in attributes.items()
             }
-            return handler(Call(self.graph, opset, node.outputs, scope.guard), inputs, values)
+            return handler(Call(self.graph, opset, node.outputs), inputs, values)
         if handler is None:
             raise unsupported(self._unsupported or [node.location])
         function = functions.expand(handler, node, inputs, attributes, opset)
@@ -235,11 +236,11 @@ class _Closure:
         body, outer, graph = self._body, self._scope, self._importer.graph
         if len(inputs) != len(body.inputs):
             raise CompileError(f"its graph takes {len(body.inputs)} inputs, not {len(inputs)}")
-        guard = guard & outer.guard if guard and outer.guard else guard or outer.guard
-        scope = replace(outer, guard=guard, runs=outer.runs * runs, depth=outer.depth + 1)
+        scope = replace(outer, runs=outer.runs * runs, depth=outer.depth + 1)
         names = self._captured | dict(zip(body.inputs, inputs, strict=True))
         location = graph.location
-        results = self._importer._run(body, names, scope)
+        with checks.branch(guard) if guard else nullcontext():
+            results = self._importer._run(body, names, scope)
         graph.location = location
         return _present(results)
 

@@ -18,7 +18,6 @@ import numpy as np
 import onnx
 
 from ttweave.canonical_ir import Graph, Operand, Value, known, ops
-from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
@@ -48,28 +47,15 @@ class Subgraph(Protocol):
 
 @dataclass(slots=True)
 class Call:
-    """The context of a converter. `guard` is false at run time if its results are discarded."""
+    """The context of a converter."""
 
     graph: Graph
     opset: int
     outputs: Sequence[str]
-    guard: Value | None
 
     def wants(self, position: int) -> bool:
         """Whether the node has this optional output."""
         return position < len(self.outputs) and bool(self.outputs[position])
-
-    def index(self, index: Value, size: int | None = None) -> Value:
-        """An index as the builder takes it. With a `size`, negative ones count from that end.
-        A branch that is not taken may hold any index, so there it is 0."""
-        if not index.dtype.is_integer:
-            raise CompileError(f"indices must be integers, got {index.type}")
-        if size is not None and index.op is ops.CONSTANT and not self.guard:
-            fixed = index.attrs["value"].array
-            if (outside := fixed[(fixed < -size) | (fixed >= size)]).size:
-                raise CompileError(f"index {outside[0]} is out of range for an axis of size {size}")
-        index = index if size is None else tt.wrap_index(index, size)
-        return tt.where(self.guard, index, 0) if self.guard else index
 
 
 def describe(item: object) -> str:

@@ -71,6 +71,7 @@ def _order_by_counting(site: Site, operands: tuple[Value, ...], axis: int) -> Va
 
     ahead, behind = less(others, own), less(own, others)
     ranks = tt.count(tt.where(ahead ^ behind, ahead, others[0] < own[0]), -2)
+    ranks = tt.minimum(ranks, places.shape[-1] - 1)  # no element is ahead of itself
     return tt.moveaxis(tt.put_along_axis(places, ranks, places, -1), -1, axis)
 
 

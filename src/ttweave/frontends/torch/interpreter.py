@@ -10,6 +10,7 @@ from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, tensor_type
 from ttweave.errors import CompileError, Location
+from ttweave.frontends import checks
 from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.torch import operators
 from ttweave.frontends.torch.arrays import TO_TORCH, from_torch
@@ -47,7 +48,6 @@ class Interpreter:
         self.graph = graph
         self.sizes = sizes
         self.specials = specials
-        self.condition: Value | None = None  # within a branch: whether it is taken
         self.autocast = False
         self.refused: dict[Location, str] = {}  # the unsupported nodes, each with its reason
         self._expanding: list[Operator] = []
@@ -168,8 +168,8 @@ class Interpreter:
         if operator.takes_tensor and not any(isinstance(a, Tensor) for a in bound.values()):
             name, number = next(iter(bound.items()))  # as in torch.add(1, 2)
             bound = bound | {name: self.tensor(as_value(self.graph, number, result_type(number)))}
-        if self.autocast or self.condition:
-            bound = self._adjusted(operator, bound)
+        if self.autocast:
+            bound = self._autocast(operator, bound)
         if operator.is_as_strided:
             return self._as_strided(bound)
         if not operator.converter:
@@ -188,26 +188,20 @@ class Interpreter:
             )
         return self.tensor(result)
 
-    def _adjusted(self, operator: Operator, bound: dict[str, Any]) -> dict[str, Any]:
-        """Applies autocast, and keeps a branch that is not taken from indexing out of range."""
-        cast_to = self._recorded.dtype if self.autocast and self._recorded else None
-        key = torch._C.DispatchKey.AutocastCPU
-        if not (cast_to and operator.overload.has_kernel_for_dispatch_key(key)):
-            cast_to = None
+    def _autocast(self, operator: Operator, bound: dict[str, Any]) -> dict[str, Any]:
+        cast_to = self._recorded and self._recorded.dtype
+        applies = operator.overload.has_kernel_for_dispatch_key(torch._C.DispatchKey.AutocastCPU)
+        if not (cast_to and cast_to.is_floating_point and applies):
+            return bound
 
-        def adjust(name: str, argument: Any) -> Any:
+        def cast(argument: Any) -> Any:
             if isinstance(argument, list):
-                return [adjust(name, item) for item in argument]
-            if not isinstance(argument, Tensor):
-                return argument
-            value = argument.read()
-            if cast_to and cast_to.is_floating_point and value.dtype.is_float:
-                return self.tensor(tt.cast(value, from_torch(cast_to)))
-            if self.condition and name in ("index", "indices") and value.dtype.is_integer:
-                return self.tensor(tt.where(self.condition, value, 0))
+                return list(map(cast, argument))
+            if isinstance(argument, Tensor) and argument.read().dtype.is_float:
+                return self.tensor(tt.cast(argument.read(), from_torch(cast_to)))
             return argument
 
-        return {name: adjust(name, argument) for name, argument in bound.items()}
+        return {name: cast(argument) for name, argument in bound.items()}
 
     def _same_or_new(self, operator: Operator, bound: dict[str, Any], result: Value) -> Any:
         source, order = bound[operator.names[0]], bound.get("memory_format")
@@ -254,7 +248,8 @@ class Interpreter:
         new = convert(result.read(), old.dtype)
         if new.shape != old.shape:  # Torch resizes an `out` that does not fit
             return self.tensor(new)  # type: ignore[no-any-return]
-        target.write(tt.where(self.condition, new, old) if self.condition else new)
+        taken = checks.taken(self.graph)
+        target.write(tt.where(taken, new, old) if taken else new)
         return target
 
     def _expand(self, operator: Operator, bound: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F32, I64
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 from ttweave.frontends.torch.arrays import TO_TORCH, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
 from ttweave.frontends.torch.expressions import FUNCTIONS
@@ -110,7 +111,7 @@ def sym_sum(machine: Interpreter, terms: Sequence[Any]) -> Any:
 @special("aten._functional_assert_scalar aten._functional_assert_async")
 def assertion(machine: Interpreter, holds: Any, message: str = "", _token: Any = None) -> None:
     condition = tt.cast(_value(machine, holds), BOOL)
-    condition = condition | ~machine.condition if machine.condition else condition
+    condition = condition | ~taken if (taken := checks.taken(machine.graph)) else condition
     message = message or "expected a tensor with a single nonzero value"
     if splat(condition) is False:
         raise CompileError(f"an assertion fails in every call: {message}")
@@ -146,7 +147,7 @@ def assert_metadata(
 
 def _emit(machine: Interpreter, pieces: Sequence[str | Value]) -> None:
     """A print shows one tensor at most, so each further one starts a new line."""
-    if machine.condition:
+    if checks.taken(machine.graph):
         raise CompileError(
             "printing in a branch that depends on the data; move it out of the branch"
         )
@@ -222,11 +223,14 @@ def cond(machine: Interpreter, predicate: Any, yes: Block, no: Block, args: Sequ
     taken = tt.reshape(tt.cast(_value(machine, predicate), BOOL), ())
     if (fixed := splat(taken)) is not None:
         return machine.run(yes if fixed else no, args)
-    outer, branches = machine.condition, []
+    for argument in args:  # a view must not catch up with its base under one branch's condition
+        if isinstance(argument, Tensor):
+            argument.read()
+    branches = []
     for block, condition in [(yes, taken), (no, ~taken)]:
-        machine.condition = outer & condition if outer else condition
-        branches.append([r if r is None else _value(machine, r) for r in machine.run(block, args)])
-    machine.condition = outer
+        with checks.branch(condition):
+            results = machine.run(block, args)
+            branches.append([r if r is None else _value(machine, r) for r in results])
     for a, b in zip(*branches, strict=True):
         require(a is b or a.type is b.type, "the result's shape depends on the branch taken", a, b)
     return machine.tensor([a and tt.where(taken, a, b) for a, b in zip(*branches, strict=True)])

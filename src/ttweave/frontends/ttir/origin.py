@@ -5,13 +5,15 @@ import re
 from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 from ttweave.frontends.mlir_syntax import Function
 from ttweave.frontends.ttir.converter import Converter
 from ttweave.frontends.ttir.ops.pointwise import arithmetic
 from ttweave.frontends.weights import FORGE_GROUPS, Weights
 
-REMAINDER = Converter(arithmetic(tt.mod), {}, broadcasts=True)
-"""Forge's has the divisor's sign, and TTIR's the dividend's."""
+REMAINDER = Converter(arithmetic(checks.dividing(tt.mod)), {}, broadcasts=True)
+"""Forge's has the divisor's sign and refuses an integer zero, as Torch's does. TTIR's has the
+dividend's sign."""
 
 _INVENTED_NAME = re.compile(r"^input_\d+_[a-z]|^dc\.input_tensor\.|_fork_clone\d")
 _ADVICE = (

@@ -8,7 +8,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F16, F32, F64, I32, U16, U32, DType
 from ttweave.device_ir import kernels
 from ttweave.errors import CompileError
-from ttweave.lowering.legalize.element_types import SIGN_BIT, check_fits, retyped, wrapped
+from ttweave.lowering.legalize.element_types import SIGN_BIT, retyped, wrapped
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
@@ -40,8 +40,6 @@ def typecast(node: Value) -> Value | None:
         return _to_float(x, dtype)
     if x.dtype.is_float:
         return _to_integer(retyped(x, F32), dtype)
-    if dtype.bits == 64 and not within(x, max(dtype.lowest, I32.lowest), I32.highest):
-        check_fits(retyped(x, I32) >= 0)
     fits = within(x, dtype.lowest, dtype.highest)
     return retyped(x, dtype) if fits else wrapped(retyped(x, I32), dtype)
 
@@ -70,9 +68,9 @@ def _rounded_to_half(x: Value) -> Value:
 
 
 def _to_integer(x: Value, dtype: DType) -> Value:
-    """The kernel truncates, and gives the lowest int32 for whatever is out of range."""
+    """The kernel truncates, and gives the lowest int32 for whatever is out of range. Where that
+    matters to a 64-bit integer, `overflow` has made the run fail."""
     if dtype.bits == 64:
-        check_fits((x > (-1 if dtype.is_unsigned else -(2.0**31))) & (x < 2.0**31))
         return retyped(_raw(x, I32), dtype)
     signed = tt.where(x < 2.0**31, x, x - 2.0**32) if dtype is U32 else x
     top = -1 if dtype is U32 else dtype.highest

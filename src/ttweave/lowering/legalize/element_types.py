@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ttweave.canonical_ir import Value, known, ops, splat
+from ttweave.canonical_ir import Value, known, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import OPS
 from ttweave.canonical_ir.types import BF16, BOOL, F16, F32, F64, I32, U32, U64, DType
@@ -10,7 +10,7 @@ from ttweave.device_ir import kernels
 from ttweave.errors import CompileError
 from ttweave.optimize.bounds import unwrapped_bounds
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, rebuilt
+from ttweave.optimize.matching import rebuilt
 
 RULES = Rules()
 
@@ -19,7 +19,7 @@ _CANONICAL = [op for name, op in OPS.items() if "." not in name and op.pure]
 _COMPUTING = [op for op in _CANONICAL if not op.moves and op not in (ops.TYPECAST, ops.SORT)]
 _COMPARISONS = (ops.EQ, ops.NE, ops.LT, ops.LE)
 _ORDERED = (ops.LT, ops.LE, ops.ARGMAX, ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN)
-_GROWING = (
+GROWING = (
     ops.ADD,
     ops.SUBTRACT,
     ops.MULTIPLY,
@@ -34,7 +34,7 @@ _GROWING = (
     ops.SCATTER,
     ops.SHIFT_LEFT,
 )
-_WRAPPING = (*_GROWING, ops.DIV, ops.BITWISE_NOT, ops.SHIFT_RIGHT, ops.SHIFT_RIGHT_SIGNED)
+_WRAPPING = (*GROWING, ops.DIV, ops.BITWISE_NOT, ops.SHIFT_RIGHT, ops.SHIFT_RIGHT_SIGNED)
 
 
 def retyped(x: Value, dtype: DType) -> Value:
@@ -47,14 +47,6 @@ def wrapped(x: Value, dtype: DType) -> Value:
     if dtype.bits < 32:
         x = ((x - dtype.lowest) & (2**dtype.bits - 1)) + dtype.lowest
     return retyped(x, dtype)
-
-
-def check_fits(holds: Value) -> None:
-    """Makes a run fail, rather than return a 64-bit integer that has lost its upper half."""
-    if splat(holds) is not True:
-        ops.ASSERT(
-            tt.all(holds), message="a 64-bit integer exceeds the 32 bits that the device has"
-        )
 
 
 def refuse_wide_constant(value: Value) -> None:
@@ -117,15 +109,9 @@ def in_device_type(node: Value) -> Value | None:
     if node.dtype is not dtype:
         return result
     exact = unwrapped_bounds(node)
-    low, high = (
-        (max(dtype.lowest, I32.lowest), I32.highest)
-        if dtype.bits == 64
-        else (dtype.lowest, dtype.highest)
-    )
-    if node.op not in _WRAPPING or (exact and low <= exact[0] and exact[1] <= high):
+    fits = exact and dtype.lowest <= exact[0] and exact[1] <= dtype.highest
+    if node.op not in _WRAPPING or fits:
         return retyped(result, dtype)
-    if dtype.bits == 64 and node.op in _GROWING:
-        check_fits(_or_unselected(_no_overflow(node, operands, result) & (result >= low), node))
     return wrapped(result, dtype)
 
 
@@ -142,9 +128,7 @@ def _integer_op(node: Value, dtype: DType, operands: list[Value]) -> Value:
     if dtype is U32 and op is ops.POW:  # only the low 31 bits of an exponent can still matter
         large = operands[1] < 0
         return tt.power(x, tt.where(large, operands[1] & I32.highest | 2**30, operands[1]))
-    if op is ops.SHIFT_RIGHT and dtype.bits == 64:
-        check_fits((x >= 0) | tt.equal(operands[1], 0))
-    elif op is ops.SHIFT_RIGHT and dtype.bits < 32:
+    if op is ops.SHIFT_RIGHT and dtype.bits < 32:
         x = x & (2**dtype.bits - 1)
     elif op is ops.SHIFT_RIGHT_SIGNED and dtype.bits < 32 and dtype.is_unsigned:
         x = (x ^ 2 ** (dtype.bits - 1)) - 2 ** (dtype.bits - 1)
@@ -156,25 +140,3 @@ def _unsigned_quotient(a: Value, b: Value) -> Value:
     estimate = tt.where(b < 0, 0, (ops.SHIFT_RIGHT(a, tt.full_like(a, 1)) / b) * 2)
     short = (a - estimate * b) ^ SIGN_BIT >= b ^ SIGN_BIT
     return tt.where(tt.equal(b, 0), -1, estimate + retyped(short, I32))
-
-
-def _or_unselected(holds: Value, node: Value) -> Value:
-    """An overflow does no harm in the branch that a `where` passes over, as in Python's `a % b`."""
-    user = next(iter(node.users))
-    if not alone(node) or user.op is not ops.WHERE or user.operands.count(node) > 1:
-        return holds
-    condition, first, _ = user.operands
-    return holds | (~condition if node is first else condition)
-
-
-def _no_overflow(node: Value, operands: list[Value], result: Value) -> Value:
-    """Repeats the op in float32, which is rough but does not wrap by 2^32."""
-    floats = [
-        operand if node.op is ops.SCATTER and i == 1 else tt.cast(operand, F32)
-        for i, operand in enumerate(operands)
-    ]
-    if node.op is ops.SHIFT_LEFT:
-        rough = floats[0] * tt.power(2, floats[1])
-    else:
-        rough = rebuilt(node, *floats)
-    return tt.abs(rough - tt.cast(result, F32)) < 2**30

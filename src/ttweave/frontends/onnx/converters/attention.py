@@ -9,6 +9,7 @@ from ttweave.canonical_ir import Operand, Value, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32, DType
+from ttweave.frontends import checks
 from ttweave.frontends.onnx.converters.indexing import positions
 from ttweave.frontends.onnx.registry import Call, converts, one_of
 
@@ -176,7 +177,7 @@ def rotary_embedding(
     heads = split_heads(x, num_heads)
     tables = [cos_cache, sin_cache]
     if position_ids:
-        tables = [tt.take(table, call.index(position_ids)) for table in tables]
+        tables = [checks.rows(table, position_ids) for table in tables]
     pairs = (rotary_embedding_dim or heads.shape[-1]) // 2
     cos, sin = (tt.slice_axis(table, -1, 0, pairs) for table in tables)
     require(cos.rank == 3 and cos.shape[2] == pairs, f"expected {pairs} angles a token", cos.type)

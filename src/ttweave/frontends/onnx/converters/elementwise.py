@@ -9,6 +9,7 @@ from ttweave.canonical_ir import Operand, Value, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F32, U8
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import special
 from ttweave.frontends.onnx.registry import Item, Stored, choose, converts, one_of
 from ttweave.frontends.onnx.tensors import Narrow, element_type
@@ -66,7 +67,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "BitwiseAnd": operator.and_,
     "BitwiseOr": operator.or_,
     "BitwiseXor": operator.xor,
-    "Div": operator.truediv,
+    "Div": checks.dividing(operator.truediv),
     "Equal": tt.equal,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
@@ -136,7 +137,7 @@ def power(x: Value, exponent: Value) -> Value:
 
 @converts("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    return tt.fmod(a, b) if fmod else tt.mod(a, b)
+    return checks.dividing(tt.fmod if fmod else tt.mod)(a, b)
 
 
 @converts("BitShift")

@@ -11,6 +11,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I32, Array
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import resize, sampling
 from ttweave.frontends.onnx.converters.windows import Window, check_window
 from ttweave.frontends.onnx.registry import Call, Floats, Ints, choose, converts, one_of, static
@@ -181,7 +182,7 @@ def roi_align(
         place = start + extent * tt.channel_vector(steps, start, axis)
         inside &= (place >= -1) & (place <= size)
         places.append(tt.clamp(place, 0, size - 1))
-    image = tt.reshape(call.index(batch_indices), (rois.shape[0], 1, 1))
+    image = tt.reshape(checks.index(batch_indices, x.shape[0]), (rois.shape[0], 1, 1))
     taps = sampling.weighted_taps(tt.widened(x), image, places, padding="border")
     samples = reduce(operator.add if mode == "avg" else tt.maximum, taps)
     samples = tt.where(tt.unsqueeze(inside, -1), samples, 0)

@@ -6,6 +6,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32, I64
+from ttweave.frontends import checks
 from ttweave.frontends.onnx.registry import Call, choose, converts, one_of
 from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape
 
@@ -19,31 +20,31 @@ def positions(x: Value, axis: int) -> Value:
     return tt.channel_vector(tt.iota(x.graph, [size], 0), x, axis)
 
 
-def _index(call: Call, index: Value, x: Value, axis: int) -> Value:
-    return call.index(index, x.shape[tt.axis_of(axis, x.rank)])
+def _index(index: Value, x: Value, axis: int, *, wraps: bool = True) -> Value:
+    return checks.index(index, x.shape[tt.axis_of(axis, x.rank)], wraps=wraps)
 
 
 @converts("Gather")
-def gather(x: Value, indices: Value, *, call: Call, axis: int = 0) -> Value:
-    return tt.take(x, _index(call, indices, x, axis), axis)
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return tt.take(x, _index(indices, x, axis), axis)
 
 
 @converts("GatherElements")
-def gather_elements(x: Value, indices: Value, *, call: Call, axis: int = 0) -> Value:
-    return tt.take_along_axis(x, _index(call, indices, x, axis), axis)
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return tt.take_along_axis(x, _index(indices, x, axis), axis)
 
 
-def _coordinates(call: Call, indices: Value, x: Value, first_axis: int) -> list[Value]:
+def _coordinates(indices: Value, x: Value, first_axis: int) -> list[Value]:
     count = indices.shape[-1]
     require(count <= x.rank - first_axis, "too many coordinates", indices.type, x.type)
     columns = enumerate(tt.split(indices, [1] * count, -1), first_axis)
-    return [_index(call, tt.squeeze(column, -1), x, axis) for axis, column in columns]
+    return [_index(tt.squeeze(column, -1), x, axis) for axis, column in columns]
 
 
 @converts("GatherND")
-def gather_nd(x: Value, indices: Value, *, call: Call, batch_dims: int = 0) -> Value:
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     require(0 <= batch_dims < indices.rank, "batch_dims is out of range", batch_dims, indices.type)
-    coordinates = _coordinates(call, indices, x, batch_dims)
+    coordinates = _coordinates(indices, x, batch_dims)
     batch = [positions(coordinates[0], axis) for axis in range(batch_dims)]
     return tt.take_at(x, batch + coordinates)
 
@@ -62,22 +63,20 @@ def _scatter(
 
 @converts("ScatterElements", "Scatter")
 def scatter_elements(
-    x: Value, indices: Value, updates: Value, *, call: Call, axis: int = 0, reduction: str = "none"
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    index = _index(call, indices, x, axis)
+    index = _index(indices, x, axis)
     return _scatter(
         lambda x, new, how: tt.put_along_axis(x, index, new, axis, how), x, updates, reduction
     )
 
 
 @converts("ScatterND")
-def scatter_nd(
-    x: Value, indices: Value, updates: Value, *, call: Call, reduction: str = "none"
-) -> Value:
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     if not indices.shape[-1]:  # each update covers the whole tensor
         x, indices = tt.unsqueeze(x, 0), tt.full(x.graph, (*indices.shape[:-1], 1), 0, I32)
-        return tt.squeeze(scatter_nd(x, indices, updates, call=call, reduction=reduction), 0)
-    coordinates = _coordinates(call, indices, x, 0)
+        return tt.squeeze(scatter_nd(x, indices, updates, reduction=reduction), 0)
+    coordinates = _coordinates(indices, x, 0)
     return _scatter(lambda x, new, how: tt.put_at(x, coordinates, new, how), x, updates, reduction)
 
 
@@ -87,16 +86,17 @@ def tensor_scatter(
     update: Value,
     write_indices: Value | None = None,
     *,
-    call: Call,
     mode: str = "linear",
     axis: int = -2,
 ) -> Value:
     one_of("mode", mode, "linear", "circular")
     index = positions(update, axis)
     if write_indices:
-        index += tt.channel_vector(tt.cast(call.index(write_indices), I32), update, 0)
+        require(write_indices.dtype.is_integer, "indices must be integers", write_indices.type)
+        index += tt.channel_vector(tt.cast(write_indices, I32), update, 0)
     if mode == "circular":
         index = tt.mod(index, tt.full(index.graph, (), cache.shape[axis], I32))
+    index = _index(index, cache, axis, wraps=False)
     return tt.put_along_axis(cache, tt.broadcast_to(index, update.shape), update, axis)
 
 
@@ -111,16 +111,12 @@ def one_hot(indices: Value, depth: float, values: Value, *, call: Call, axis: in
     return tt.where(tt.equal(index, classes), on, off)
 
 
-def reverse_prefixes(x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
-    """Reverses the first `lengths[b]` steps of each sequence."""
-    step, length = positions(x, time_axis), tt.channel_vector(tt.cast(lengths, I32), x, batch_axis)
-    source = tt.where(step < length, length - 1 - step, step)
-    return tt.take_along_axis(x, tt.broadcast_to(source, x.shape), time_axis)
-
-
 @converts("ReverseSequence")
 def reverse_sequence(
-    x: Value, sequence_lens: Value, *, call: Call, batch_axis: int = 1, time_axis: int = 0
+    x: Value, sequence_lens: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
     one_of("(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
-    return reverse_prefixes(x, call.index(sequence_lens), batch_axis, time_axis)
+    step, steps = positions(x, time_axis), x.shape[time_axis]
+    length = tt.channel_vector(checks.index(sequence_lens, steps + 1), x, batch_axis)
+    source = tt.where(step < length, length - 1 - step, step)
+    return tt.take_along_axis(x, tt.broadcast_to(source, x.shape), time_axis)

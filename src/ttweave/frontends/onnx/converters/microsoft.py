@@ -7,6 +7,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import F32, I32, U8
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions.quantization import dequantize, spread, to_stored, unpack_bits
 from ttweave.frontends.onnx.converters import quantized
 from ttweave.frontends.onnx.converters.elementwise import swish
@@ -79,10 +80,10 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Value, Value, Value]:
-    total = tt.take(word_embedding, call.index(input_ids))
-    total += tt.take(position_embedding, call.index(position_ids or positions(input_ids, 1)))
+    total = checks.rows(word_embedding, input_ids)
+    total += checks.rows(position_embedding, position_ids or positions(input_ids, 1))
     if segment_ids and segment_embedding:
-        total += tt.take(segment_embedding, call.index(segment_ids))
+        total += checks.rows(segment_embedding, segment_ids)
     lengths = (
         tt.count(tt.equal(mask, 1), 1) if mask else tt.full(call.graph, total.shape[:1], 0, I32)
     )
@@ -136,7 +137,7 @@ def matmul_n_bits(
         zero = tt.reshape(zero_points, (N, -1))
         zero = tt.slice_axis(unpack_bits(zero, bits), 1, 0, blocks) if zero.dtype is U8 else zero
     scale, zero = (
-        tt.take(table, tt.slice_axis(g_idx, 0, 0, K), 1)
+        tt.take(table, checks.index(tt.slice_axis(g_idx, 0, 0, K), blocks), 1)
         if g_idx
         else spread(table, stored, 1, block_size)
         for table in (tt.reshape(scales, (N, blocks)), zero)
@@ -152,7 +153,6 @@ def gather_block_quantized(
     scales: Value,
     zero_points: Stored | None = None,
     *,
-    call: Call,
     bits: int = 4,
     block_size: int = 128,
     gather_axis: int = 0,
@@ -165,7 +165,7 @@ def gather_block_quantized(
         zero = tt.slice_axis(zero, -1, 0, scales.shape[-1])
     scale = spread(scales, stored, quantize_axis, block_size)
     table = dequantize(stored, scale, zero and spread(zero, stored, quantize_axis, block_size))
-    return gather(tt.cast(table, scales.dtype), indices, call=call, axis=gather_axis)
+    return gather(tt.cast(table, scales.dtype), indices, axis=gather_axis)
 
 
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)

@@ -5,6 +5,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 from ttweave.frontends.onnx.converters.attention import (
     additive_mask,
     after_past,
@@ -193,7 +194,7 @@ def group_query_attention(
     fits = k.shape[2] == tokens <= total_sequence_length
     require(fits, "expected a key for each query, within the total length", q.type, k.type)
     is_prompt = tokens == total_sequence_length
-    start = tt.full_like(lengths, 0) if is_prompt else call.index(lengths - tokens)
+    start = tt.full_like(lengths, 0) if is_prompt else lengths - tokens
     places = positions(q, 2) + start
     if do_rotary:
         if not (cos_cache and sin_cache):
@@ -242,4 +243,5 @@ def _appended(past: Value | None, new: Value, places: Value, total: int) -> Valu
     if new.shape[2] == total:
         return tt.concat([new, tt.slice_axis(past, 2, total)], 2)
     cache = tt.pad_axis(past, 2, 0, max(0, total - past.shape[2]))
+    places = checks.index(places, cache.shape[2])
     return tt.put_along_axis(cache, tt.broadcast_to(places, new.shape), new, 2)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict, Unpack
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
+from ttweave.frontends import checks
 from ttweave.frontends.onnx.converters import elementwise
 from ttweave.frontends.onnx.converters.control import check_steps, element
 from ttweave.frontends.onnx.registry import Floats, Strings, choose, converts, one_of
@@ -101,6 +102,7 @@ def _unroll(
     x = tt.transpose(x, 0, 1) if layout else x
     (steps, batch, _), (_, _, size) = x.shape, r.shape
     check_steps(steps)
+    lengths = lengths and checks.index(lengths, steps + 1)
     require(hidden_size in (None, size), "hidden_size is not the weights'", hidden_size, r.type)
     require(w.shape[0] == len(backwards), "expected weights for each direction", w.type)
     each = choose("the number of gates", r.shape[1] / size, _ACTIVATIONS_BY_GATES)

@@ -11,6 +11,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I64
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling, products
 from ttweave.frontends.onnx.converters.indexing import positions
 from ttweave.frontends.onnx.registry import Call, Ints, converts, one_of
@@ -296,7 +297,7 @@ def max_unpool(
     shape = output_shape or (*x.shape[:2], *((n - 1) * step + k - c for n, step, k, c in axes))
     check_shape(shape)
     zeros = tt.full(x.graph, [math.prod(shape)], 0, x.dtype)
-    return tt.reshape(tt.put(zeros, call.index(indices), x), shape)
+    return tt.reshape(tt.put(zeros, checks.index(indices, zeros.size), x), shape)
 
 
 @converts("Col2Im")

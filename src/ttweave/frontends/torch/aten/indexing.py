@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I32, I64, U8
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 from ttweave.frontends.torch.aten import shapes
 from ttweave.frontends.torch.aten.pointwise import add, div, masked_fill, mul
 from ttweave.frontends.torch.aten.promotion import as_value, promoted
@@ -25,14 +27,19 @@ _COMBINERS = {
 }  # fmt: skip
 
 
+def _along(x: Value, dim: int, index: Value, *, wraps: bool = False) -> Value:
+    shape = x.shape or (1,)
+    return checks.index(index, shape[tt.axis_of(dim, len(shape))], wraps=wraps)
+
+
 @converts("embedding")
 def embedding(table: Value, indices: Value, *_gradient_options: object) -> Value:
-    return tt.take(table, indices)
+    return checks.rows(table, indices)
 
 
 @converts("index_select")
 def index_select(x: Value, dim: int, index: Value) -> Value:
-    taken = tt.take(at_least_1d(x), flat(index), dim)
+    taken = tt.take(at_least_1d(x), flat(_along(x, dim, index)), dim)
     return taken if x.rank else tt.reshape(taken, ())
 
 
@@ -40,6 +47,7 @@ def index_select(x: Value, dim: int, index: Value) -> Value:
 def gather(x: Value, dim: int, index: Value) -> Value:
     if not index.size:
         return tt.full_like(index, 0, x.dtype)
+    index = _along(x, dim, index)
     return tt.reshape(tt.take_along_axis(at_least_1d(x), at_least_1d(index), dim), index.shape)
 
 
@@ -59,7 +67,10 @@ def _by_axis(x: Value, indices: Indices) -> dict[int, Value]:
             raise CompileError(
                 "the result's shape depends on the data, as a mask selects it; use torch.where"
             )
-    return {a: tt.wrap_index(i, x.shape[a]) for a, i in enumerate(expanded) if i is not None}
+    places = {axis: index for axis, index in enumerate(expanded) if index is not None}
+    if not all(index.size for index in places.values()):  # they broadcast to nothing
+        return places
+    return {axis: _along(x, axis, index, wraps=True) for axis, index in places.items()}
 
 
 def _gathered(x: Value, indices: Indices) -> tuple[Value, Value, int, list[int]]:
@@ -92,7 +103,8 @@ def _put_where(x: Value, axis: int, mask: Value, values: Value, accumulate: bool
     if not values.size:
         return x
     if values.shape[axis] > 1:
-        values = tt.take(values, tt.maximum(tt.cumsum(tt.cast(mask, I32), 0) - 1, 0), axis)
+        ranks = tt.maximum(tt.cumsum(tt.cast(mask, I32), 0) - 1, 0)
+        values = tt.take(values, _along(values, axis, ranks), axis)
     new = add(rows, values) if accumulate else values
     return tt.reshape(tt.where(tt.channel_vector(mask, rows, axis), new, rows), x.shape)
 
@@ -117,18 +129,18 @@ def _put_slices(x: Value, dim: int, index: Value, source: Value, combine: str | 
 
 @converts("index_copy")
 def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
-    return _put_slices(x, dim, index, source, None)
+    return _put_slices(x, dim, _along(x, dim, index), source, None)
 
 
 @converts("index_add")
 def index_add(x: Value, dim: int, index: Value, source: Value, *, alpha: Operand) -> Value:
     scaled = source if alpha == 1 else mul(source, as_value(x.graph, alpha, x.dtype))
-    return _put_slices(x, dim, index, scaled, "sum")
+    return _put_slices(x, dim, _along(x, dim, index), scaled, "sum")
 
 
 @converts("index_fill")
 def index_fill(x: Value, dim: int, index: Value, fill: Operand) -> Value:
-    index = tt.wrap_index(index, at_least_1d(x).shape[dim])
+    index = _along(x, dim, index, wraps=True)
     return _put_slices(x, dim, index, as_value(x.graph, fill, x.dtype), None)
 
 
@@ -138,7 +150,7 @@ def scatter(
 ) -> Value:
     if not index.size:
         return x
-    index, updates = at_least_1d(index), as_value(x.graph, source, x.dtype)
+    index, updates = at_least_1d(_along(x, dim, index)), as_value(x.graph, source, x.dtype)
     updates = updates if updates.rank else tt.broadcast_to(updates, index.shape)
     target = at_least_1d(x)
     if reduce and _COMBINERS[reduce] in ("sum", "prod"):
@@ -179,7 +191,19 @@ def index_reduce(
 def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     shape = tt.broadcast_shapes(x.shape, mask.shape)
     everywhere, mask = (flat(tt.broadcast_to(t, shape)) for t in (x, mask))
+    if source.size == 1:  # which an assignment through a mask would repeat
+        checks.index(tt.count(mask, 0) - 1, 1, wraps=True)
     return tt.reshape(_put_where(everywhere, 0, mask, flat(source), False), shape)
+
+
+def _check_unpooling(count: int, _x: Value, index: Value, size: Sequence[int], *_: Any) -> Any:
+    """Torch's decomposition would let an index reach into the next channel."""
+    checks.index(index, math.prod(size[-count:]))
+    return NotImplemented
+
+
+converts("max_unpool2d")(partial(_check_unpooling, 2))
+converts("max_unpool3d")(partial(_check_unpooling, 3))
 
 
 def _scatter_into(view: Callable[..., Value]) -> Callable[..., Value]:
@@ -210,7 +234,8 @@ def embedding_bag(
     require(mode in (0, 1, 2), "unknown mode", mode)
     graph, bags, width = table.graph, offsets.size - include_last_offset, table.shape[1]
     position = tt.iota(graph, (indices.size, 1), 0)
-    owner = tt.count(tt.cast(offsets, I32) <= position, 1) - 1
+    starts = checks.index(offsets, indices.size + 1)
+    owner = checks.index(tt.count(starts <= position, 1) - 1, offsets.size)
     bag = (
         owner if padding_index is None else tt.where(tt.equal(indices, padding_index), bags, owner)
     )
@@ -224,7 +249,7 @@ def embedding_bag(
         first = collect(tt.where(best, position, indices.size), indices.size, "min")
         return tt.slice_axis(tt.take(tt.pad(indices, [(0, 1)]), first), 0, 0, bags)
 
-    rows = tt.widened(tt.take(table, indices))
+    rows = tt.widened(embedding(table, indices))
     rows = rows * tt.unsqueeze(tt.widened(weights), 1) if weights else rows
     sizes = collect(tt.full_like(position, 1), 0, "sum")
     total = collect(rows, -math.inf, "max") if mode == 2 else collect(rows, 0, "sum")
@@ -241,6 +266,8 @@ def searchsorted(
     sorter: Value | None = None,
 ) -> Value:  # fmt: skip
     """Counts the edges that come before each value, which needs no `sorter`."""
+    if sorter:
+        _along(edges, -1, sorter)
     edges, values = promoted(edges, x)
     edges = tt.unsqueeze(edges, -2) if edges.rank > 1 else edges
     column = tt.unsqueeze(values, -1)

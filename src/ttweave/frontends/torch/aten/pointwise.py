@@ -9,6 +9,7 @@ from ttweave.canonical_ir import Operand, Value, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F16, F32, I32, DType
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import special
 from ttweave.frontends.torch.aten.promotion import (
     as_value,
@@ -78,7 +79,8 @@ _family(_on_promoted, {
     "eq": tt.equal, "ne": tt.not_equal, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
     "ge": operator.ge, "maximum max.other": tt.maximum, "minimum min.other": tt.minimum,
     "bitwise_and __and__": operator.and_, "bitwise_or __or__": operator.or_,
-    "bitwise_xor __xor__": operator.xor, "fmod": tt.fmod, "remainder": tt.mod,
+    "bitwise_xor __xor__": operator.xor,
+    "fmod": checks.dividing(tt.fmod), "remainder": checks.dividing(tt.mod),
     "bitwise_left_shift __lshift__ shift_left": operator.lshift,
     "bitwise_right_shift __rshift__ shift_right_arithmetic": operator.rshift,
     "abs": lambda x: x if x.dtype.is_bool else tt.abs(x),
@@ -144,7 +146,7 @@ def _rounded_quotient(function: Function, a: Operand, b: Operand) -> Value:
     dtype = result_type(a, b)
     if dtype.is_float and dtype.bits < 32 and (not isinstance(b, Value) or b.size == 1):
         return tt.cast(function(*promoted(a, b, dtype=F32)), dtype)
-    return function(*promoted(a, b))
+    return checks.dividing(function)(*promoted(a, b))
 
 
 @converts("div true_divide")
@@ -158,7 +160,7 @@ def div(a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
 
 
 converts("floor_divide")(partial(div, rounding_mode="floor"))
-converts("prims.div")(partial(_on_promoted, operator.truediv))
+converts("prims.div")(partial(_on_promoted, checks.dividing(operator.truediv)))
 
 
 @converts("pow prims.pow")

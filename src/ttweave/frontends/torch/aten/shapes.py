@@ -11,6 +11,7 @@ from ttweave.canonical_ir import Operand, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import DType
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import bits
 from ttweave.frontends.decompositions.padding import extend
 from ttweave.frontends.limits import MAX_OPERATIONS, MAX_TABLE, within
@@ -102,9 +103,10 @@ def slice_(x: Value, dim: int, start: int | None, end: int | None, step: int) ->
 def narrow(x: Value, dim: int, start: int | Value, length: int) -> Value:
     size = x.shape[dim]
     if isinstance(start, Value):
-        return tt.take(
-            x, tt.wrap_index(tt.reshape(start, ()), size) + tt.iota(x.graph, [length], 0), dim
-        )
+        if not length:
+            return tt.slice_axis(x, dim, 0, 0)
+        first = checks.index(tt.reshape(start, ()), size, wraps=True)
+        return tt.take(x, checks.index(first + tt.iota(x.graph, [length], 0), size), dim)
     start += size * (start < 0)
     require(0 <= start <= size - length, f"out of range on axis {dim}", start, length, x.type)
     return tt.slice_axis(x, dim, start, start + length)

@@ -10,6 +10,7 @@ import numpy as np
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import I64, Array
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling
 from ttweave.frontends.limits import MAX_WINDOW, within
 from ttweave.frontends.torch.aten.pointwise import div
@@ -201,7 +202,7 @@ def _adaptive_avg_pool_backward(count: int, gradient: Value, x: Value) -> Value:
 def _max_pool_backward(count: int, gradient: Value, x: Value, *window_and_indices: Any) -> Value:
     planes = (tt.widened(tt.full_like(x, 0)), window_and_indices[-1], tt.widened(gradient))
     zeros, places, shares = (flatten(plane, -count, -1) for plane in planes)
-    total = tt.put_along_axis(zeros, places, shares, -1, "sum")
+    total = tt.put_along_axis(zeros, checks.index(places, zeros.shape[-1]), shares, -1, "sum")
     return tt.reshape(tt.cast(total, x.dtype), x.shape)
 
 

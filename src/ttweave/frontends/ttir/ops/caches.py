@@ -7,8 +7,10 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32
+from ttweave.frontends import checks
 from ttweave.frontends.limits import MAX_TABLE, within
 from ttweave.frontends.ttir.converter import converts
+from ttweave.frontends.ttir.ops.indexing import along
 
 IN_PLACE = {"fill_cache", "update_cache", "paged_fill_cache", "paged_update_cache"}
 
@@ -35,7 +37,9 @@ def update_cache(cache: Value, x: Value, position: Value, *, batch_offset: int =
     x = tt.cast(tt.transpose(x, 0, 2) if x.shape[2] > 1 else x, cache.dtype)
     require(position.size in (1, x.shape[0]), "each user needs a position", position.type, x.type)
     before, written, after = _users(cache, x, batch_offset)
-    index = tt.broadcast_to(tt.reshape(tt.cast(position, I32), (position.size, 1, 1, 1)), x.shape)
+    index = tt.broadcast_to(
+        tt.reshape(along(cache, position, 2), (position.size, 1, 1, 1)), x.shape
+    )
     return tt.concat([before, tt.put_along_axis(written, index, x, 2), after], 0)
 
 
@@ -44,7 +48,9 @@ def _write_pages(cache: Value, pages: Value, positions: Value, rows: Value) -> V
     blocks, heads, block_size, size = cache.shape
     require(rows.shape[1:] == (heads, size) and cache.size, "the input does not fit", cache.type)
     inside = tt.reshape(tt.maximum(positions, 0), (-1, 1))
+    inside = checks.index(inside, pages.shape[-1] * block_size)
     block = tt.take_along_axis(tt.cast(pages, I32), inside / block_size, 1)
+    block = along(cache, tt.where(tt.reshape(positions, (-1, 1)) < 0, 0, block), 0)
     slots = tt.reshape(block * block_size + tt.fmod(inside, block_size), positions.shape)
     spare = blocks * block_size
     flat = tt.pad_axis(tt.reshape(tt.transpose(cache, 1, 2), (spare, heads, size)), 0, 0, 1)
@@ -78,7 +84,9 @@ def paged_fill_cache(cache: Value, x: Value, pages: Value, user: Value | None = 
     require(fits, "the input must be 1 x heads x positions x size", x.type, pages.type)
     count = x.shape[2]
     within(count, MAX_TABLE, "the count of positions")
-    own = tt.take(pages, tt.reshape(user, (1,))) if user else tt.slice_axis(pages, 0, 0, 1)
+    own = tt.slice_axis(pages, 0, 0, 1)
+    if user:
+        own = tt.take(pages, tt.reshape(along(pages, user, 0), (1,)))
     own = tt.broadcast_to(own, (count, pages.shape[1]))
     rows = tt.transpose(tt.squeeze(x, 0), 0, 1)
     return _write_pages(cache, own, tt.iota(x.graph, (count,), 0), rows)

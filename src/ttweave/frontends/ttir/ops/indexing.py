@@ -7,9 +7,16 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import I32, TensorType
+from ttweave.frontends import checks
 from ttweave.frontends.decompositions.slices import find_places, gather_windows
 from ttweave.frontends.limits import MAX_TABLE, check_shape, within
 from ttweave.frontends.ttir.converter import Converter, Ints, converts
+
+
+def along(x: Value, index: Value, axis: int) -> Value:
+    """A checked index into an axis of `x`. Forge may hold one in floats."""
+    whole = index if index.dtype.is_integer else tt.cast(index, I32)
+    return checks.index(whole, x.shape[tt.axis_of(axis, x.rank)])
 
 
 def _matrix(table: Value) -> Value:
@@ -21,7 +28,8 @@ def _matrix(table: Value) -> Value:
 @converts("embedding")
 def embedding(index: Value, table: Value) -> Value:
     check_shape(index.shape + table.shape[-1:])
-    return tt.take(_matrix(table), tt.cast(index, I32))
+    matrix = _matrix(table)
+    return tt.take(matrix, along(matrix, index, 0))
 
 
 @converts("embedding_backward")
@@ -29,22 +37,20 @@ def embedding_backward(index: Value, table: Value, gradient: Value) -> Value:
     matrix = _matrix(table)
     rows = tt.widened(tt.reshape(gradient, (index.size, matrix.shape[1])))
     zeros = tt.full_like(matrix, 0, rows.dtype)
-    total = tt.put(zeros, tt.reshape(tt.cast(index, I32), (index.size,)), rows, 0, "sum")
+    total = tt.put(zeros, tt.reshape(along(matrix, index, 0), (index.size,)), rows, 0, "sum")
     return tt.reshape(tt.cast(total, gradient.dtype), table.shape)
 
 
 @converts("gather")
 def gather(x: Value, index: Value, *, dim: int) -> Value:
-    return tt.take_along_axis(x, index, dim)
+    return tt.take_along_axis(x, along(x, index, dim), dim)
 
 
 @converts("scatter")
 def scatter(
     x: Value, index: Value, source: Value, *, dim: int, scatter_reduce_type: str = "invalid"
 ) -> Value:
-    pairs = zip(index.shape, x.shape, strict=False)
-    over = [axis for axis, (size, room) in enumerate(pairs) if size > room]
-    require(over in ([], [tt.axis_of(dim, x.rank)]), "the index is too large", index.type, x.type)
+    index = along(x, index, dim)
     if replaced(index.shape, dim % x.rank, 0) != replaced(x.shape, dim % x.rank, 0):
         within(max(index.shape, default=0), MAX_TABLE, "the length of the index")
     combine = None if scatter_reduce_type == "invalid" else scatter_reduce_type
@@ -54,7 +60,7 @@ def scatter(
 
 def _window(x: Value, axis: int, start: Value, size: int, step: int = 1) -> Value:
     within(size, MAX_TABLE, "the length of a slice at a computed position")
-    return tt.take(x, start + tt.iota(x.graph, (size,), 0) * step, axis)
+    return tt.take(x, along(x, start + tt.iota(x.graph, (size,), 0) * step, axis), axis)
 
 
 @converts("slice_dynamic")

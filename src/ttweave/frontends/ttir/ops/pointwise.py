@@ -9,6 +9,7 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import elementwise
 from ttweave.canonical_ir.op import require
+from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import BOOL, TensorType
 from ttweave.frontends.decompositions import special
 from ttweave.frontends.ttir import converter
@@ -199,3 +200,13 @@ def print_(x: Value, *, message: str) -> None:
 @converts("assert")
 def assert_(condition: Value, *, message: str) -> None:
     ops.ASSERT(condition, message=message)
+
+
+@converts("check_index")
+def check_index(index: Value, *, low: int, high: int) -> None:
+    CHECK_INDEX(index, low=low, high=high)
+
+
+@converts("check_divisor")
+def check_divisor(divisor: Value) -> None:
+    CHECK_DIVISOR(divisor)

@@ -1,0 +1,78 @@
+"""Where the source framework raises: on an index out of range, and on an integer divisor of zero.
+
+A check is an effect of the graph, so it stays when the op that asked for it is optimised away.
+Lowering decides whether the host or the device makes it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ttweave.canonical_ir import Graph, Value, ops
+from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.op import Op, require
+from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
+from ttweave.canonical_ir.types import I32
+from ttweave.optimize.bounds import bounds, same_numbers, within
+
+_TAKEN = "the condition of the branch that is being converted"
+
+
+def taken(graph: Graph) -> Value | None:
+    """Within a branch on the data: a boolean of rank 0 that says whether it counts."""
+    return graph.memo.get(_TAKEN)
+
+
+@contextmanager
+def branch(condition: Value) -> Iterator[None]:
+    """Every branch runs. What is converted within this one raises only if `condition` holds."""
+    graph = condition.graph
+    outer = taken(graph)
+    graph.memo[_TAKEN] = outer & condition if outer else condition
+    try:
+        yield
+    finally:
+        graph.memo[_TAKEN] = outer
+
+
+def _check(op: Op, value: Value, **attrs: int) -> None:
+    """Once for each set of numbers, however many ops use it. A constant is checked at once."""
+    value, memo = same_numbers(value), value.graph.memo
+    if value.op is ops.CONSTANT:
+        op.evaluate(value.attrs["value"].array, **attrs)
+    elif (key := (op, value, *attrs.values())) not in memo:
+        memo[key] = op(value, **attrs)
+
+
+def index(given: Value, size: int, *, wraps: bool = False) -> Value:
+    """The int32 positions on an axis of this size. If it `wraps`, negative ones count from the
+    end. In a branch that is not taken they are 0."""
+    require(given.dtype.is_integer, "indices must be integers", given.type)
+    low = -size if wraps else 0
+    if given.size and not within(given, low, size - 1):
+        if condition := taken(given.graph):
+            given = tt.where(condition, given, 0)
+        _check(CHECK_INDEX, given, low=low, high=size - 1)
+    return tt.wrap_index(given, size) if wraps else tt.cast(given, I32)
+
+
+def rows(table: Value, given: Value) -> Value:
+    """An embedding."""
+    require(table.rank, "a table needs rows", table.type)
+    return tt.take(table, index(given, table.shape[0]))
+
+
+def dividing(divide: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """A quotient or a remainder that refuses an integer divisor of zero."""
+
+    def checked(a: Value, b: Value) -> Value:
+        if b.dtype.is_integer and a.size and b.size and _may_be_zero(b):
+            condition = taken(b.graph)
+            _check(CHECK_DIVISOR, tt.where(condition, b, 1) if condition else b)
+        return divide(a, b)
+
+    return checked
+
+
+def _may_be_zero(divisor: Value) -> bool:
+    low, high = bounds(divisor)
+    return low <= 0 <= high
