@@ -8,6 +8,7 @@ from ttweave.canonical_ir.collectives import may_vary
 from ttweave.canonical_ir.types import BF16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE
+from ttweave.lowering.checks import LATE_CHECK
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private
 
@@ -172,8 +173,9 @@ def cache_entry(node: Value) -> Value | None:
         return None
     if may_vary(position):  # the host reads it, from the first chip
         return None
-    position = tt.clamp(tt.cast(position, I32), 0, length - 1)  # the kernel would write anywhere
-    return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)
+    if any(root.op is LATE_CHECK for root in node.graph.roots):  # the write could not be undone
+        return None
+    return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), tt.cast(position, I32))
 
 
 @RESIDUAL_NORM.on(ops.RMS_NORM)
