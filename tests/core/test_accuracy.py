@@ -137,3 +137,13 @@ def test_decisive_quotients_and_roots_hold_there_too(device):
     arrays = a, b, quotient, np.sqrt(b)
     for same in run(lambda a, b, q, r: (a / b == q, jnp.sqrt(b) == r), *arrays, device=device):
         assert same[normal].all()
+
+
+def test_a_remainder_is_exact_whatever_the_quotient(device):
+    a, b = sample((2, 32, 32), F32) * F32(2) ** (sample((2, 32, 32), np.int8) * F32(0.75)).round()
+    a[:8] = b[:8] * np.arange(1, 33, dtype=F32) ** 4  # just beside a multiple
+    a[8, :6], b[8, :6] = [0, 3e38, np.inf, 1, 1, np.nan], [3, 1e-20, 2, np.inf, 0, 1]
+    results = run(lambda a, b: [lax.rem(a, y) for y in (b, F32(1), F32(-360))], a, b, device=device)
+    with np.errstate(invalid="ignore"):
+        for result, divisor in zip(results, (b, F32(1), F32(-360)), strict=True):
+            np.testing.assert_array_equal(result, np.fmod(a, divisor))

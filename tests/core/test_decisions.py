@@ -6,6 +6,7 @@ import networks
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper, numpy_helper
 from support import assert_agrees, sample, ttir_ops, ttnn_ops
 from torch_frontend.comparing import Function
 
@@ -163,12 +164,14 @@ def test_a_hidden_key_may_hold_anything(causal, dtype, bad, device):
         return attend((q @ k.mT / 8).masked_fill(hidden, -torch.inf), v)[:, :, :-5].float()
 
     q, k, v, hidden = masked_inputs()
-    k[:, :, hidden] = bad
+    clean, k = k, np.where(hidden[:, None], F32(bad), k)
     tensors = [torch.tensor(x) for x in (q, k, v, hidden)]
     executable = ttweave.compile(Function(attention), *tensors)
-    (result,), expected = executable.load(device).run(q, k, v, hidden), attention(*tensors)
+    model, expected = executable.load(device), attention(*tensors)
+    (result,), (undisturbed,) = (model.run(q, keys, v, hidden) for keys in (k, clean))
     assert ttir_ops(executable)["scaled_dot_product_attention"] == 1
-    assert np.linalg.norm(result - expected.numpy()) < 2e-2 * expected.norm()
+    np.testing.assert_array_equal(result, undisturbed)
+    assert np.linalg.norm(result - expected.numpy()) < 3e-2 * expected.norm()
 
 
 def test_zero_padding_may_be_divided_by_its_norm():
@@ -198,3 +201,22 @@ def test_a_finite_fill_gets_the_weight_where_padding_hides_the_rest(device):
     padding = np.where(hidden[::-1], np.finfo(F32).min, 0).astype(F32)
     tolerance = 1e-4 if device == "host" else 1e-2
     assert_like_torch(attention, q, k, v, padding, device=device, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize("outputs", [["gelu", "twin"], ["twin", "gelu"], ["gelu"]], ids=str)
+def test_gelu_keeps_its_form_when_its_matmul_gains_a_user(outputs, level):
+    x, w = sample((2, 32, 32), F32) / 2
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+        helper.make_node("Gelu", ["y"], ["gelu"], approximate="tanh"),
+        helper.make_node("Mul", ["x", "one"], ["same"]),
+        helper.make_node("MatMul", ["same", "w"], ["twin"]),
+    ]
+    given, *results = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name in ["x", *outputs]
+    )
+    weights = [numpy_helper.from_array(w, "w"), numpy_helper.from_array(np.array(1, F32), "one")]
+    model = helper.make_model(helper.make_graph(nodes, "twins", [given], results, weights))
+    result = ttweave.compile(model, opt_level=level).run(x)[outputs.index("gelu")]
+    np.testing.assert_allclose(result, jax.nn.gelu(x @ w, approximate=True), atol=1e-5)

@@ -172,8 +172,7 @@ def _evaluated(value: Value, x: Value, point: float, depth: int = _LONGEST_BRANC
 def _cancels(node: Value) -> bool:
     """Whether a sum takes back what an earlier one added, as (x + c) - c does to round x."""
     for rest, taken, taken_sign in _terms(node):
-        earlier = _behind_scales(rest)
-        for _, added, added_sign in _terms(earlier):
+        for _, added, added_sign in _terms(_behind_scales(rest)):
             if _are_opposite(added, taken, added_sign * taken_sign):
                 return True
     return False

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from ttweave.canonical_ir import Graph, Value
 from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
+    activations,
     casts,
     decisive,
     element_types,
@@ -21,12 +22,14 @@ from ttweave.lowering.legalize import (
     neural,
     products,
     reductions,
+    remainders,
     widening,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
 
-_RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES + floats.RULES
+_RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES
+_RULES += activations.TANH_GELU + floats.RULES + remainders.RULES
 _RULES += reductions.RULES + indexing.RULES + products.RULES + neural.RULES
 
 
@@ -40,5 +43,5 @@ def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> set[
         recent = ADD_RMS_NORM.name not in lacking
         rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)
     decisive.correct_decisive(graph)
-    rewrite(graph, _RULES)
+    rewrite(graph, _RULES + activations.RULES if fuse else _RULES)
     return wide

@@ -12,7 +12,7 @@ from ttweave.canonical_ir.ops.error_function import tail_polynomial
 from ttweave.canonical_ir.types import BF16, F32, I32
 from ttweave.device_ir import kernels
 from ttweave.optimize.driver import Rules
-from ttweave.optimize.matching import alone, rebuilt
+from ttweave.optimize.matching import rebuilt
 
 RULES = Rules()
 
@@ -82,20 +82,10 @@ def erfc(node: Value) -> Value | None:
     return tt.where(x < 0, 2 - tail, tail)
 
 
-def takes_activation(producer: Value) -> bool:
-    """Whether the only user of a product or convolution can run inside it."""
-    if producer.op not in (ops.MATMUL, ops.LINEAR, ops.CONV2D) or not alone(producer):
-        return False
-    (user,) = producer.users
-    if producer.op is ops.CONV2D and user.attrs.get("approximate") == "tanh":
-        return False
-    return producer.dtype.is_float and user.op in (ops.RELU, ops.RELU6, ops.SILU, ops.GELU)
-
-
 @RULES.on(ops.GELU)
 def gelu_by_tanh(node: Value) -> Value | None:
-    """The binary format can ask for this form only inside a matmul."""
-    if node.attrs["approximate"] == "none" or takes_activation(node.operands[0]):
+    """The binary format can ask for this form only inside a matmul, which has declined it."""
+    if node.attrs["approximate"] == "none":
         return None
     x = tt.widened(node.operands[0])
     slope = math.sqrt(8 / math.pi)
@@ -121,17 +111,6 @@ def any_power(x: Value, y: Value) -> Value:
     odd = whole & tt.not_equal(tt.floor(y * 0.5) * 2, y)
     signed = tt.where(odd & tt.signbit(x), -magnitude, magnitude)
     return tt.where(one, 1, tt.where(~whole & (x < 0) & tt.isfinite(x), math.nan, signed))
-
-
-@RULES.on(ops.REMAINDER)
-def remainder(node: Value) -> Value | None:
-    """The kernel's result has the divisor's sign, and is NaN for an infinite one."""
-    if node.dtype is not F32:
-        return in_float32(node) if node.dtype is BF16 else None
-    a, b = node.operands
-    rest = tt.where(tt.abs(a) < tt.abs(b), tt.abs(a), kernels.MODULO(tt.abs(a), tt.abs(b)))
-    defined = tt.isfinite(a) & (tt.abs(b) > 0)
-    return tt.where(defined, tt.where(a < 0, -rest, rest), math.nan)
 
 
 @RULES.on(ops.ATAN2)

@@ -8,25 +8,14 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import kernels, ops
 from ttweave.device_ir.program import BFLOAT8, BFLOAT16, DRAM, HOST, TILE, Spec, Tensor
-from ttweave.lowering.legalize.floats import takes_activation
+from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.movement import as_rows
 from ttweave.lowering.selection.pointwise import broadcast, reshaped
 from ttweave.lowering.selection.table import PRECISE, fused_activation, selects
-from ttweave.optimize.driver import joined
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
 _BLOCK_PRECISE = PRECISE | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
-
-
-def _activation(e: Emitter, node: Value) -> Value | None:
-    if not takes_activation(node):
-        return None
-    (user,) = node.users
-    if not (e.optimise or user.attrs.get("approximate") == "tanh"):
-        return None
-    e.location = joined([node.location, user.location], node.location.place)
-    return user
 
 
 def _rows_shape(e: Emitter, x: Value) -> Shape:
@@ -58,7 +47,8 @@ def _batched(e: Emitter, x: Value, batch: Shape) -> Tensor:
 
 
 @selects(ttir.MATMUL, ttir.LINEAR, kernels.MIXED_MATMUL)
-def product(e: Emitter, node: Value) -> None:
+@selects(ACTIVATED[ttir.MATMUL], ACTIVATED[ttir.LINEAR])
+def product(e: Emitter, node: Value) -> Tensor:
     a, b, *bias = node.operands
     storage = e.storage(node)
     if b.rank == 2:
@@ -67,11 +57,10 @@ def product(e: Emitter, node: Value) -> None:
         inputs = [_batched(e, x, node.shape[:-2]) for x in (a, b)]
     config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else PRECISE
     attrs: dict[str, Any] = {"transpose_a": False, "transpose_b": False, "compute_config": config}
-    if user := _activation(e, node):
-        tanh = user.attrs.get("approximate") == "tanh"
-        attrs["activation"] = "gelu_tanh" if tanh else user.op.name
+    if activation := node.attrs.get("activation"):
+        attrs["activation"] = activation
     spec = Spec((*inputs[0].spec.shape[:-1], node.shape[-1]), storage)
-    e.define(user or node, e.emit(ops.LINEAR if bias else ops.MATMUL, inputs, spec, **attrs))
+    return e.emit(ops.LINEAR if bias else ops.MATMUL, inputs, spec, **attrs)
 
 
 def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
@@ -84,17 +73,17 @@ def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
     return flat, {"batch_size": batch, "input_height": height, "input_width": width}
 
 
-@selects(ttir.CONV2D)
-def conv2d(e: Emitter, node: Value) -> None:
+@selects(ttir.CONV2D, ACTIVATED[ttir.CONV2D])
+def conv2d(e: Emitter, node: Value) -> Tensor:
     x, weight, *bias = node.operands
     image, attrs = _pixels(e, x)
     storage = image.spec.storage
     top, left, bottom, right = node.attrs["padding"]
     config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
     config["act_block_h_override"] = CONV_BLOCK_ROWS
-    if user := _activation(e, node):
-        config["activation"] = fused_activation(user.op.name)
-    attrs |= node.attrs | {
+    if activation := node.attrs.get("activation"):
+        config["activation"] = fused_activation(activation)
+    attrs |= {name: node.attrs[name] for name in ttir.CONV2D.attrs} | {
         "in_channels": x.shape[3],
         "out_channels": node.shape[3],
         "kernel_size": weight.shape[2:],
@@ -106,7 +95,7 @@ def conv2d(e: Emitter, node: Value) -> None:
     if all(tensor.static for tensor in weights):
         weights = _prepared(e, image, weights, attrs)
     spec = Spec((1, 1, node.size // node.shape[3], node.shape[3]), storage)
-    e.define(user or node, e.emit(ops.CONV2D, [image, *weights], spec, **attrs))
+    return e.emit(ops.CONV2D, [image, *weights], spec, **attrs)
 
 
 def _prepared(
