@@ -20,6 +20,7 @@ class NextToken(torch.nn.Module):
     """Appends tokens to the cache and picks the likeliest next one.
 
     The cache's tensors are buffers, and ttweave makes state of every buffer that a model writes.
+    It refuses a cache that also counts in Python, as those with a sliding window do.
     """
 
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
@@ -34,7 +35,8 @@ class NextToken(torch.nn.Module):
     def _slots(self) -> Iterator[tuple[str, object, str]]:
         for index, layer in enumerate(self.cache.layers):
             for field in ("keys", "values", "cumulative_length"):
-                yield f"{field}_{index}", layer, field
+                if torch.is_tensor(getattr(layer, field, None)):
+                    yield f"{field}_{index}", layer, field
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         for name, layer, field in self._slots():  # a trace swaps the buffers for stand-ins
@@ -80,10 +82,14 @@ def main() -> None:
         parser.error("the prompt is empty")
     print(options.prompt, end="", flush=True)
     tokens = []
-    for token in generate(model, prompt, options.tokens, options.device):
-        tokens.append(token)
-        print(tokenizer.decode(token), end="", flush=True)
-    print()
+    try:
+        for token in generate(model, prompt, options.tokens, options.device):
+            tokens.append(token)
+            print(tokenizer.decode(token), end="", flush=True)
+    except ttweave.CompileError as error:
+        raise SystemExit(f"cannot generate with {options.model}: {error}") from None
+    finally:
+        print()
     if options.check:
         expected = generate_in_torch(model, prompt, options.tokens)
         if tokens != expected:

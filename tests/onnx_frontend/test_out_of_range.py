@@ -7,6 +7,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import ttweave
 from ttweave import CompileError
+from ttweave.extend import converts, tt
 
 X = floats(3, 4)
 WHOLE = np.arange(4, dtype=np.int32)
@@ -71,3 +72,22 @@ def test_only_the_branch_that_is_taken_may_not_divide_by_zero():
     np.testing.assert_array_equal(executable.run(False, [4, 6], [2, 0])[0], [-4, -6])
     with pytest.raises(CompileError, match="by zero"):
         executable.run(True, [4, 6], [2, 0])
+
+
+@converts("onnx", "local::NegatedRow")
+def negated_row(x, row):
+    return -tt.take(x, row)
+
+
+def test_another_packages_lookup_is_checked_in_the_branch_that_is_taken():
+    model = parse("""g (bool flag, float[3, 4] x, int64 row) => (float[4] y) {
+        y = If(flag) <
+            then_branch = t () => (float[4] r) { r = local.NegatedRow(x, row) },
+            else_branch = e () => (float[4] r) { r = Constant<value_floats = [1., 2., 3., 4.]>() }
+        >
+    }""")
+    executable = ttweave.compile(model)
+    np.testing.assert_array_equal(executable.run(True, X, 2)[0], -X[2])
+    np.testing.assert_array_equal(executable.run(False, X, 3)[0], [1, 2, 3, 4])
+    with pytest.raises(CompileError, match="index 3, which is out of range"):
+        executable.run(True, X, 3)

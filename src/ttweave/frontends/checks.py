@@ -4,15 +4,18 @@ A check is an effect of the graph, so it stays when the op that asked for it is 
 Lowering decides whether the host or the device makes it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.builder.indexing import LOOKUPS, index_of
 from ttweave.canonical_ir.op import Op, require
 from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import I32
 from ttweave.optimize.bounds import bounds, same_numbers, within
+from ttweave.optimize.driver import substitute
+from ttweave.optimize.matching import rebuilt
 
 _TAKEN = "the condition of the branch that is being converted"
 
@@ -59,6 +62,19 @@ def rows(table: Value, given: Value) -> Value:
     """An embedding."""
     require(table.rank, "a table needs rows", table.type)
     return tt.take(table, index(given, table.shape[0]))
+
+
+def guard_lookups(built: Sequence[Value], results: list[Value]) -> list[Value]:
+    """Checks the lookups among the nodes that another package's converter has `built`, so that they
+    too count only in a branch that is taken. Returns what then stands for its `results`."""
+    for node in built:
+        if node.op in LOOKUPS:
+            operands = node.operands.copy()
+            operands[LOOKUPS[node.op]] = index(*index_of(node))
+            if (guarded := rebuilt(node, *operands)) is not node:
+                substitute(node, guarded)
+                results = [guarded if result is node else result for result in results]
+    return results
 
 
 def dividing(divide: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:

@@ -12,6 +12,7 @@ from ttweave import plugins
 from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import CompileError
+from ttweave.frontends import checks
 
 EXTENSIBLE = ("onnx", "stablehlo", "torch", "ttir")
 
@@ -40,12 +41,15 @@ class Extension:
             raise CompileError(
                 f"its operands and attributes do not fit the extension {self.name}: {error}"
             ) from None
+        before = len(graph.fresh)
         with plugins.blaming(self.name):
             made = self.function(*operands, **keywords)
         results = list(made) if isinstance(made, list | tuple) else [made]
         if not all(isinstance(result, Value) and result.graph is graph for result in results):
             raise CompileError(f"the extension {self.name} must return values, got {made!r:.80}")
-        return results
+        return (
+            checks.guard_lookups(graph.fresh[before:], results) if checks.taken(graph) else results
+        )
 
 
 _declared: dict[str, dict[str, Extension]] = {frontend: {} for frontend in EXTENSIBLE}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ttweave.canonical_ir import Graph, Value, known, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.builder.indexing import LOOKUPS, index_of
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX, ZERO_DIVISOR
@@ -27,8 +28,6 @@ LATE_CHECK = Op(
     effects=ops.ASSERT.effects,
 )
 """A check that the device makes. The call is refused only after it has run."""
-
-_LOOKUPS = {ops.EMBEDDING, ops.GATHER, ops.SCATTER}
 
 
 class _Demand(NamedTuple):
@@ -91,7 +90,7 @@ def _open_demands(nodes: Sequence[Value]) -> list[_Demand]:
 
     lookups = []
     for node in nodes:
-        if node.op in _LOOKUPS:
+        if node.op in LOOKUPS:
             lookups.append(node)
         elif node.op is CHECK_INDEX:
             low, high = node.attrs["low"], node.attrs["high"]
@@ -100,10 +99,9 @@ def _open_demands(nodes: Sequence[Value]) -> list[_Demand]:
             divisors.setdefault(same_numbers(node.operands[0]), node.location)
     ranges = Ranges(limits)
     for node in lookups:
-        table, index = node.operands[::-1] if node.op is ops.EMBEDDING else node.operands[:2]
-        index, last = same_numbers(index), table.shape[node.attrs.get("dim", 0)] - 1
-        if not _contains((0, last), ranges(index)):
-            demand(index, 0, last, node.location)
+        index, size = index_of(node)
+        if not _contains((0, size - 1), ranges(index := same_numbers(index))):
+            demand(index, 0, size - 1, node.location)
     return [
         *(_Demand(x, None, place) for x, place in divisors.items() if _contains(ranges(x), (0, 0))),
         *(

@@ -27,6 +27,16 @@ from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import I32
 
+LOOKUPS = {ops.EMBEDDING: 0, ops.GATHER: 1, ops.SCATTER: 1}
+"""The ops that follow an index, and its position among their operands."""
+
+
+def index_of(lookup: Value) -> tuple[Value, int]:
+    """The index of one of the `LOOKUPS`, and the size of the axis that it runs along."""
+    position = LOOKUPS[lookup.op]
+    table = lookup.operands[1 - position]
+    return lookup.operands[position], table.shape[lookup.attrs.get("dim", 0)]
+
 
 def wrap_index(index: Value, size: int) -> Value:
     """Counts negative indices from the end."""
