@@ -165,3 +165,11 @@ def test_a_second_compile_sees_the_arrays_of_its_own_time(wrap, size):
     np.testing.assert_array_equal(ttweave.compile(function, x).run(x)[0], 3)
     np.testing.assert_array_equal(first.run(x)[0], 1)
     assert ttweave.verify(function, x).agrees
+
+
+def test_annotations_are_never_evaluated():
+    def double(x: OnlyForTypeCheckers, factor=2):  # noqa: F821
+        return x * factor
+
+    assert_agrees(ttweave.compile(double, X).run(X)[0], X * 2)
+    assert_agrees(ttweave.jit(double, static_argnames="factor")(X, factor=3), X * 3)

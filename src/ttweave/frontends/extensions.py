@@ -5,6 +5,7 @@ Each frontend's `extension` module adapts that form to its own table.
 
 import importlib
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class Extension:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, plugins.name_of(function)
-        self.signature = inspect.signature(function)
+        self.signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
 
     def __call__(
         self,

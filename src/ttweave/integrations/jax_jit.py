@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+from annotationlib import Format
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -154,7 +155,9 @@ def _is_tracing(jax: Any) -> bool:
 
 def _by_name_and_position(function: Callable[..., Any], static: set[Any]) -> set[Any]:
     """A static argument is static however it is passed."""
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(
+        inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
+    )
     kinds = {p.kind for p in parameters}
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     for place in static:

@@ -1,9 +1,11 @@
 """Traces a JAX function as it is now, and makes a pure function of one that uses refs."""
 
+import contextlib
 import functools
 import inspect
 import itertools
 import weakref
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -89,7 +91,7 @@ def _trace(function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
 
 def _argument_names(function: Callable[..., Any], count: int, paths: list[Any]) -> list[str]:
     try:
-        names = list(inspect.signature(function).parameters)
+        names = list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters)
     except ValueError:
         names = []
     return [
@@ -102,9 +104,10 @@ def _argument_names(function: Callable[..., Any], count: int, paths: list[Any]) 
 def _ref_names_in(function: Callable[..., Any], refs: Sequence[Any]) -> list[str]:
     """State is shared by name. A ref keeps the name that it first got: that of the function's
     variable which holds it, or else a number that no other ref has."""
-    source, found = inspect.unwrap(function), {}
-    if inspect.isfunction(source):
-        variables = inspect.getclosurevars(source)
+    found = {}
+    # The callable may be no function, and a variable may be unset or no pytree.
+    with contextlib.suppress(TypeError, ValueError):
+        variables = inspect.getclosurevars(inspect.unwrap(function))
         for name, tree in {**variables.globals, **variables.nonlocals}.items():
             for path, leaf in jax.tree.leaves_with_path(tree):
                 found[id(leaf)] = name + jax.tree_util.keystr(path)

@@ -1,6 +1,7 @@
 """Exports an `nn.Module` with the examples that came with it."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -38,7 +39,7 @@ def _split_keywords(module: Any, examples: Sequence[Any]) -> Call:
     if not examples or not isinstance(examples[-1], Mapping):
         return tuple(examples), {}
     *args, last = examples
-    signature = inspect.signature(module.forward)
+    signature = inspect.signature(module.forward, annotation_format=Format.FORWARDREF)
     open_names = list(signature.parameters)[len(args) :]
     as_keywords = _accepts(signature, args, last) and any(key in open_names for key in last)
     if as_keywords or not _accepts(signature, examples, {}):
