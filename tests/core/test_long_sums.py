@@ -98,6 +98,18 @@ def test_the_attention_kernel_at_its_reach(kind, device):
     assert ttnn_ops(executable)["scaled_dot_product_attention"] == 1
 
 
+@pytest.mark.parametrize("fill", [-jnp.inf, float(jnp.finfo(BF16).min)])
+def test_rows_with_nothing_to_see(fill, device):
+    """They get no weights under -inf, as in Torch, and otherwise equal ones."""
+
+    def function(q, k, v, keep):
+        p = nn.softmax(jnp.where(keep, q @ k.swapaxes(2, 3) / 8, fill))
+        return (jnp.where(jnp.isnan(p), 0, p) if fill == -jnp.inf else p) @ v
+
+    ((*arrays, _),) = attention_runs((1, 1), 32, 260, 64, BF16, [(0, 1)])
+    assert_within_bound(function, [[*arrays, np.tri(32, 260, -8, bool)]], device)
+
+
 @both_types
 @pytest.mark.parametrize("kind", ["masked", "causal"])
 def test_a_prompt_in_blocks(kind, dtype, device, monkeypatch):
@@ -209,3 +221,11 @@ def test_a_long_prompt_takes_bounded_memory():
     results = [[t.spec.bytes for i in p.instructions for t in i.outputs] for p in module.programs]
     assert max(results[0]) <= 256 << 20
     assert sum(tensor.spec.bytes for tensor in module.cached.outputs) <= 16 << 20
+
+
+@pytest.mark.parametrize("gain", [1.05, 1 / 1.05])
+def test_a_scale_that_is_five_percent_wrong_would_fail(gain):
+    ((q, *others),) = attention_runs((2, 1), 32, 288, 64, BF16, [(0, 0)])
+    function = attention("masked")
+    (result,) = ttweave.compile(function, q, *others).run(q, *others)
+    assert error(result, in_float64(function, q.astype(F32) * gain, *others)) > BOUND

@@ -1,9 +1,7 @@
 """General contractions and convolutions, as matmul and conv2d."""
 
 import math
-import operator
 from collections.abc import Sequence
-from functools import reduce
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
@@ -155,7 +153,13 @@ def _convolve(
         kernel = tt.squeeze(tt.slice_axis(weight, 2, i, i + 1), 2)
         term = _convolve(planes, kernel, stride[1:], edges[1:], dilation[1:], groups)
         terms.append(tt.reshape(term, tap.shape[:2] + term.shape[1:]))
-    return reduce(operator.add, terms)
+    return _total(terms)
+
+
+def _total(terms: Sequence[Value]) -> Value:
+    """By halves, so that a running sum in bfloat16 does not outgrow its terms."""
+    half = (len(terms) + 1) // 2
+    return _total(terms[:half]) + _total(terms[half:]) if len(terms) > 1 else terms[0]
 
 
 def _convolve_by_taps(

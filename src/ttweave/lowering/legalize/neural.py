@@ -9,7 +9,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE
-from ttweave.lowering.legalize import attention
+from ttweave.lowering.legalize import attention, limits
 from ttweave.lowering.legalize.floats import in_float32
 from ttweave.optimize.driver import Rules
 
@@ -84,7 +84,8 @@ def max_pool(node: Value) -> Value | None:
     top, left, bottom, right = attrs["padding"]
     height, width = attrs["kernel"]
     modest = 2 * max(top, bottom) <= height and 2 * max(left, right) <= width
-    if x.dtype is BF16 and modest and attrs["dilation"] == (1, 1) and height * width > 1:
+    plain = modest and attrs["dilation"] == (1, 1) and height * width > 1
+    if x.dtype is BF16 and plain and limits.suits_pooling(node):
         if not (missing := -x.shape[3] % TILE):
             return None
         # On part of a tile of channels, the kernel's result misstates its own size.
@@ -92,10 +93,8 @@ def max_pool(node: Value) -> Value | None:
         pooled = node.op(tt.reshape(padded, (*x.shape[:3], -1)), **attrs)
         flat = tt.reshape(pooled, (1, 1, -1, pooled.shape[3]))
         return tt.reshape(tt.slice_axis(flat, 3, 0, -missing), node.shape)
-    _note(
-        node,
-        "its kernel takes little padding and no dilation" if x.dtype is BF16 else _NEEDS_BFLOAT16,
-    )
+    demands = "its kernel takes little padding, no dilation and a window that fits in L1"
+    _note(node, demands if x.dtype is BF16 else _NEEDS_BFLOAT16)
     window, stride, dilation = ((1, *attrs[name], 1) for name in ("kernel", "stride", "dilation"))
     edges = [(0, 0), (top, bottom), (left, right), (0, 0)]
     return tt.reduce_windows(tt.maximum, x, -math.inf, window, stride, edges, dilation)

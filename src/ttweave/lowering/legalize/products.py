@@ -13,7 +13,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32
 from ttweave.device_ir import kernels
 from ttweave.device_ir.program import TILE, tiles
-from ttweave.lowering.legalize import convolution
+from ttweave.lowering.legalize import convolution, limits
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
@@ -26,9 +26,6 @@ _TERMS_AT_ONCE = 1 << 22
 _DENSE_AT_ONCE = 1 << 24  # weights that a grouped filter may grow to
 _TAPS = 128  # the most that are summed one by one
 _TAPS_PER_PART = 2  # so many take as many device programs as one convolution
-_SHORTEST_SIDE, _LONGEST_SIDE = 8, 13  # of any chip's grid of cores
-_L1 = 1 << 20
-_PARTIAL_SUMS = 64  # so many roundings to bfloat16 come to 1%
 
 
 def _term_by_term(node: Value) -> Value:
@@ -114,42 +111,13 @@ def _without_kernel(node: Value, height: int) -> Value | None:
     channels, filters, width = x.shape[3], node.shape[3], weight.shape[3]
     parts = -(-channels * filters * height * width // _DENSE_AT_ONCE) if groups > 1 else 1
     if parts == 1:
-        return None if _suits_kernel(node, height, groups) else convolution.by_matmul(node)
+        return (
+            None if limits.suits_convolution(node, height, groups) else convolution.by_matmul(node)
+        )
     if _is_depthwise(node) and math.prod(weight.shape[2:]) <= min(parts * _TAPS_PER_PART, _TAPS):
         return convolution.by_taps(node)
     aligned = TILE // math.gcd(TILE, weight.shape[1])
     count = max(1, groups // parts // aligned) * aligned
-    if count * parts <= max(groups, parts) and _suits_kernel(node, height, count):
+    if count * parts <= max(groups, parts) and limits.suits_convolution(node, height, count):
         return convolution.by_groups(node, count)
     return convolution.by_matmul(node)
-
-
-def _suits_kernel(node: Value, height: int, groups: int) -> bool:
-    """TT-NN turns windows that just tile the image into a matmul, which holds few taps at once."""
-    attrs, (x, weight, *_) = node.attrs, node.operands
-    covered = tuple(map(operator.mul, node.shape[1:3], attrs["stride"], strict=True))
-    patches = (attrs["stride"], covered) == (weight.shape[2:], x.shape[1:3])
-    held = 1 if patches and attrs["groups"] == 1 and not any(attrs["padding"]) else height
-    return _partial_sums(node, height) <= _PARTIAL_SUMS and _l1_bytes(node, held, groups) <= _L1
-
-
-def _partial_sums(node: Value, height: int) -> int:
-    """How often the kernel may round its running sum: for each core that holds some of the
-    channels, when they lie on all the cores; or on one side of the grid, for each row of taps."""
-    channels = tiles(node.operands[1].shape[1])
-    return max(channels, height * min(channels, _LONGEST_SIDE))
-
-
-def _l1_bytes(node: Value, height: int, groups: int) -> int:
-    """What the kernel needs in a core for so many of the groups, however TT-NN slices the image:
-    the core's part of the filter, the windows of a tile of pixels, and the image that they span."""
-    (_, channels, _, width), dilation = node.operands[1].shape, node.attrs["dilation"]
-    filters = node.shape[3] // node.attrs["groups"]
-    own_channels, own_filters = (
-        tiles(-(-n * groups // _SHORTEST_SIDE)) for n in (channels, filters)
-    )
-    pixel = TILE // 2 if channels * groups <= TILE // 2 else own_channels * TILE
-    buffers = tiles(pixel * width) * height * (own_filters + 2) * TILE * TILE
-    span = (width - 1) * dilation[1] + 1 + TILE * node.attrs["stride"][1]
-    halo = ((height - 1) * dilation[0] + 1) * span * pixel
-    return int((buffers + 2 * halo) * node.dtype.bits // 8)
