@@ -4,11 +4,13 @@ The host executor sums in float32, so it is the simulator that shows an error gr
 Data is around 0, where terms cancel, and has a mean, where a running sum outgrows its terms.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from accuracy import BOUND, error, in_float64
 from jax import lax, nn
+from random_graphs import check
 from support import sample, ttnn_ops
 
 import ttweave
@@ -73,6 +75,7 @@ def attention_runs(heads, tokens, keys, size, dtype, means):
 LONG_ATTENTION = [
     ("plain", (1, 1), 32, 288, 64),
     ("plain", (1, 1), 32, 32_768, 32),
+    ("masked", (4, 2), 1, 100, 64),
     ("plain", (2, 1), 1, 2048, 128),
     ("masked", (8, 2), 1, 8192, 128),
     ("masked", (1, 1), 1, 33_001, 32),
@@ -229,3 +232,14 @@ def test_a_scale_that_is_five_percent_wrong_would_fail(gain):
     function = attention("masked")
     (result,) = ttweave.compile(function, q, *others).run(q, *others)
     assert error(result, in_float64(function, q.astype(F32) * gain, *others)) > BOUND
+
+
+@pytest.mark.mock
+@pytest.mark.parametrize(
+    ("kind", "tokens", "keys"),
+    [("masked", 1, 131_072), ("causal", 2048, 2048), ("plain", 577, 577)],
+)
+def test_attention_at_full_size_fits_the_smallest_chip(kind, tokens, keys):
+    shapes = [(1, 32, tokens, 128), *[(1, 8, keys, 128)] * 2]
+    arrays = [*(jax.ShapeDtypeStruct(shape, BF16) for shape in shapes), np.ones(keys, bool)]
+    assert check(ttweave.compile(attention(kind), *arrays, arch="wormhole"), quick=True).ops

@@ -12,12 +12,15 @@ _SCORES_AT_ONCE = 1 << 26
 
 
 def obstacle(node: Value) -> str | None:
-    """Why bfloat16 attention cannot use the kernel, if it cannot."""
+    """Why bfloat16 attention does not use the kernel, if it does not. The kernel's exponential is
+    coarse at any length, so it is kept for short prompts, whose time goes in launching ops."""
     q, k, v, *_ = node.operands
     if q.shape[3] % TILE or v.shape[3] != q.shape[3]:
         return f"its kernel needs one head size, a multiple of {TILE}"
     if max(k.shape[2:]) > kernels.ATTENTION_REACH:
         return f"its kernel's error grows beyond {kernels.ATTENTION_REACH} keys, or heads that wide"
+    if q.shape[2] == 1:
+        return "for one query, matmuls are more accurate and read shared keys once"
     return None
 
 
