@@ -5,7 +5,7 @@ float32 keeps both, for twice the bytes and five more ops to round each step. Th
 
 - the work from the arguments to a result, short of chains of sums and products;
 - such chains too, after a function that can make a NaN, such as `sqrt`;
-- all the work from the arguments to a comparison, an index or an integer;
+- all the work from the arguments to a comparison, a rounding, an index or an integer;
 - all the work behind a test for NaN.
 
 Matrix products and fused kernels lose a NaN whatever they are given, so nothing before one counts,
@@ -133,7 +133,8 @@ def _descendants(nodes: list[Value], starts: Callable[[Value], bool]) -> set[Val
 
 
 def _decides(node: Value, after_products: set[Value]) -> bool:
-    if node.op is not ops.BITCAST and (node in after_products or element_type(node).is_float):
+    gives_float = node in after_products or element_type(node).is_float
+    if gives_float and node.op not in (ops.BITCAST, ops.FLOOR, ops.CEIL):
         return False
     tests_for_nan = node.op in (ops.EQ, ops.NE) and node.operands[0] is node.operands[1]
     return tests_for_nan or after_products.isdisjoint(node.operands)
