@@ -50,6 +50,8 @@ def test_a_mean_of_equal_integers_is_that_integer(device):
 def test_a_root_that_is_compared_is_correctly_rounded(device):
     x = np.abs(sample((64, 64), F32)) * F32(2) ** (sample((64, 64), np.int8) // 2)
     x.flat[:5] = [0, -0.0, np.inf, -1, np.nan]
+    x[1] = np.nextafter(F32(2) ** np.arange(-32, 32, dtype=F32), 0)
+    x[2] = np.nextafter(F32(2) ** np.arange(-32, 32, dtype=F32), np.inf)
     with np.errstate(invalid="ignore"):
         root = np.sqrt(x)
     (same,) = run(lambda x, root: jnp.sqrt(x) == root, x, root, device=device)

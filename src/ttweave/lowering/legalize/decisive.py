@@ -25,6 +25,7 @@ from ttweave.optimize.matching import is_power_of_two, rebuilt
 _CORRECTED = (ops.DIV, ops.RECIPROCAL, ops.MEAN, ops.SQRT, ops.RSQRT, ops.POW)
 _BASES = {float(np.float32(math.log(base))): base for base in (2, 10)}
 _EXPONENT_BITS = 5
+_HALF_PLACE = 2.0**-24  # of a float32 just above 1
 _MODERATE = 2.0**42  # its square brings any float32 to between about this and its reciprocal
 
 
@@ -102,12 +103,16 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 def _root(x: Value) -> Value:
-    """Correctly rounded, by one step of Newton's from the exact remainder."""
+    """Correctly rounded, by Tuckerman's test. The kernel's root r is at most one place off, and is
+    right if x lies above r times the float before it, and not above r times the one after."""
     moderate, scale = _moderated(x)
     rough = kernels.ROOTS[ops.SQRT](moderate)
-    remainder = moderate - rough * rough - tt.product_error(rough, rough)
-    better = kernels.DIVIDE(rough + kernels.DIVIDE(remainder, rough + rough), scale)
-    return tt.where(tt.isfinite(x) & (x > 0), better, tt.where(x < 0, math.nan, x))
+    before, after = rough * (1 - _HALF_PLACE), rough + rough * (_HALF_PLACE * 1.25)
+    excess = moderate - rough * rough - tt.product_error(rough, rough)
+    better = tt.where(excess > rough * (after - rough), after, rough)
+    better = tt.where(excess > rough * (before - rough), better, before)
+    otherwise = tt.where(x < 0, math.nan, x)
+    return tt.where(tt.isfinite(x) & (x > 0), kernels.DIVIDE(better, scale), otherwise)
 
 
 def _power(x: Value, y: Value) -> Value:
