@@ -167,6 +167,16 @@ def test_what_fails_in_every_call_does_not_compile(function):
         ttweave.compile(Function(function), X)
 
 
+@pytest.mark.parametrize(
+    ("index", "given"), [(lambda i: i * 65536, 65536), (lambda i: i * 65536 // 2**30 - 2, 32768)]
+)
+def test_an_index_that_overflows_is_refused_before_the_call(index, given):
+    """The first would wrap into range, and the second out of it."""
+    executable = ttweave.compile(Function(lambda x, i: x[index(i)]), X, 0 * ONE)
+    with pytest.raises(CompileError, match="out of range"):
+        executable.run(X, ONE * given)
+
+
 def test_an_index_from_floats_or_through_a_weight(device):
     renumbered = torch.arange(2000) % 5
 

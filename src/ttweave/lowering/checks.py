@@ -138,7 +138,9 @@ def _host_checks(demand: _Demand, steps: HostSteps) -> list[Check]:
         message = f"{ZERO_DIVISOR}; the divisor comes from {source}"
         return [Check(steps.is_zero(step), 0, 0, message, location) for step in steps.add(value)]
     message = index_message(source, *limits, "holds" if value.op is ops.ARGUMENT else "leads to")
-    return [Check(step, *limits, message, location) for step in steps.add(value)]
+    # The source's index decides the refusal. The device follows its own, which an overflow changes.
+    both = dict.fromkeys([*steps.add(value), *steps.add(value, wraps=True)])
+    return [Check(step, *limits, message, location) for step in both]
 
 
 def _clamp(index: Value, limits: Range) -> Value:

@@ -72,12 +72,12 @@ def _is_exact(node: Value) -> bool:
     return node.op is ops.TYPECAST and node.dtype.is_integer and node.dtype.bits < 64
 
 
-def _held(node: Value) -> DType:
-    """Arithmetic on 64-bit integers wraps at 32 bits, as it does on the device."""
+def _held(node: Value, wraps: bool) -> DType:
     if node.dtype not in (I64, U64):
         return node.dtype
-    selects = node.op in _MOVES or node.op in (ops.MAXIMUM, ops.MINIMUM)
-    return I64 if selects or not node.operands else I32
+    selects = node.op in _MOVES or node.op in (ops.MAXIMUM, ops.MINIMUM) or not node.operands
+    from_float = node.op is ops.TYPECAST and node.operands[0].dtype.is_float
+    return I32 if from_float or (wraps and not selects) else I64
 
 
 class HostSteps:
@@ -85,19 +85,20 @@ class HostSteps:
 
     def __init__(self) -> None:
         self._numbers: dict[Step, int] = {}
-        self._by_chip: dict[Value, list[int]] = {}
+        self._by_chip: dict[bool, dict[Value, list[int]]] = {False: {}, True: {}}
 
     @property
     def steps(self) -> list[Step]:
         return list(self._numbers)
 
-    def add(self, value: Value) -> list[int]:
-        """The steps that hold one of the `host_values`."""
-        rows, columns = value.graph.mesh
-        for node in post_order([value], self._by_chip):
-            steps = (self._step(node, chip) for chip in range(rows * columns))
-            self._by_chip[node] = list(map(self._number, steps))
-        return list(dict.fromkeys(self._by_chip[value]))
+    def add(self, value: Value, *, wraps: bool = False) -> list[int]:
+        """The steps that hold one of the `host_values`, as the source computes it. If it `wraps`,
+        64-bit arithmetic keeps only 32 bits, as on the device."""
+        (rows, columns), by_chip = value.graph.mesh, self._by_chip[wraps]
+        for node in post_order([value], by_chip):
+            steps = (self._step(node, chip, wraps) for chip in range(rows * columns))
+            by_chip[node] = list(map(self._number, steps))
+        return list(dict.fromkeys(by_chip[value]))
 
     def is_zero(self, step: int) -> int:
         """The step that is true where another is zero."""
@@ -106,9 +107,9 @@ class HostSteps:
     def _number(self, step: Step) -> int:
         return self._numbers.setdefault(step, len(self._numbers))
 
-    def _step(self, node: Value, chip: int) -> Step:
-        op, held = node.op, _held(node)
-        operands = tuple(self._by_chip[operand][chip] for operand in node.operands)
+    def _step(self, node: Value, chip: int, wraps: bool) -> Step:
+        op, held, by_chip = node.op, _held(node, wraps), self._by_chip[wraps]
+        operands = tuple(by_chip[operand][chip] for operand in node.operands)
         function, attrs = _FUNCTIONS.get(op, op.name), [node.attrs[name] for name in op.attrs]
         if op is ops.ARGUMENT:
             function, attrs = ARGUMENT, [node.attrs["argument"].name]
@@ -121,19 +122,20 @@ class HostSteps:
         elif op is ops.DIV and held.is_float:
             function = "divide"
         elif op.collective:
-            operands, attrs = self._among_chips(node, chip)
+            operands, attrs = _among_chips(node, by_chip[node.operands[0]], chip)
         return Step(function, held.numpy_name, operands, tuple(map(_plain, attrs)))
 
-    def _among_chips(self, node: Value, chip: int) -> tuple[tuple[int, ...], list[Any]]:
-        source = self._by_chip[node.operands[0]]
-        lines = chip_groups(node.graph.mesh, [node.attrs["cluster_axis"]]).tolist()
-        line = next(line for line in lines if chip in line)
-        if node.op is ops.ALL_GATHER:
-            return tuple(source[member] for member in line), [node.attrs["all_gather_dim"]]
-        axis = node.attrs["dim"]
-        start = line.index(chip) * node.shape[axis]
-        begins = replaced((0,) * node.rank, axis, start)
-        return (source[chip],), [begins, replaced(node.shape, axis, start + node.shape[axis])]
+
+def _among_chips(node: Value, source: list[int], chip: int) -> tuple[tuple[int, ...], list[Any]]:
+    """One chip's operands and attributes for a collective, from each chip's `source` step."""
+    lines = chip_groups(node.graph.mesh, [node.attrs["cluster_axis"]]).tolist()
+    line = next(line for line in lines if chip in line)
+    if node.op is ops.ALL_GATHER:
+        return tuple(source[member] for member in line), [node.attrs["all_gather_dim"]]
+    axis = node.attrs["dim"]
+    start = line.index(chip) * node.shape[axis]
+    begins = replaced((0,) * node.rank, axis, start)
+    return (source[chip],), [begins, replaced(node.shape, axis, start + node.shape[axis])]
 
 
 def _plain(attr: Any) -> Any:
