@@ -50,7 +50,7 @@ def attention(kind):
         scores = q @ k.swapaxes(2, 3) * q.shape[3] ** -0.5
         if kind != "plain":
             seen = np.tri(*scores.shape[2:], dtype=bool) if kind == "causal" else keep
-            scores = jnp.where(seen, scores, jnp.finfo(BF16).min.astype(q.dtype))
+            scores += jnp.where(seen, 0, -jnp.inf).astype(q.dtype)
         return nn.softmax(scores) @ v
 
     return function
@@ -118,7 +118,12 @@ def test_rows_with_nothing_to_see(fill, device):
 def test_a_prompt_in_blocks(kind, dtype, device, monkeypatch):
     monkeypatch.setattr(forms, "_SCORES_AT_ONCE", 1 << 17)
     runs = attention_runs((4, 2), 270, 270, 32, dtype, [(0, 0), (0, 1)])
-    assert ttnn_ops(assert_within_bound(attention(kind), runs, device))["matmul"] >= 6
+
+    def function(q, _, x, keep):
+        k, v = (x @ (sample((32, 32), BF16, seed).astype(x.dtype) / 8) for seed in (3, 4))
+        return attention(kind)(q, k, v, keep)
+
+    assert ttnn_ops(assert_within_bound(function, runs, device))["matmul"] >= 8
 
 
 def centred(x):

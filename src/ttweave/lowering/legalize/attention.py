@@ -2,7 +2,7 @@
 
 import math
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32, DType
 from ttweave.device_ir import kernels
@@ -28,7 +28,8 @@ def by_kernel(node: Value) -> Value:
     q, k, v, *masks = node.operands
     tokens, keys, causal = q.shape[2], k.shape[2], node.attrs["is_causal"]
     if causal and (keys % TILE or tokens != keys):
-        masks, causal = [_causal_mask(q, tokens, keys, keys)], False
+        seen = _seen(q.graph, tokens, keys, keys)
+        masks, causal = [tt.where(seen, tt.full(q.graph, (), 0, BF16), -math.inf)], False
     k, v, masks = _in_whole_tiles(k, v, masks)
     masks = [tt.broadcast_to(mask, (*mask.shape[:2], tokens, k.shape[2])) for mask in masks]
     return kernels.ATTENTION(q, k, v, *masks, is_causal=causal, scale=node.attrs["scale"])
@@ -50,11 +51,19 @@ def by_matmuls(node: Value) -> Value:
         scores = _causal_scores(queries, k, start, keys) if causal else _by_head(queries, k)
         for mask in masks:
             own = tt.slice_axis(mask, 2, start, start + step) if mask.shape[2] > 1 else mask
-            scores += tt.widened(own)
+            scores = _masked(scores, tt.widened(own), node)
         values = tt.slice_axis(v, 2, 0, scores.shape[3])
         weights = tt.reshape(_weights(_grouped(scores, v), node.dtype), scores.shape)
         blocks.append(_by_head(weights, values, node.dtype))
     return tt.concat(blocks, 2)
+
+
+def _masked(scores: Value, mask: Value, node: Value) -> Value:
+    """Where the source replaces a hidden score, float32 does too, since it may be NaN."""
+    threshold = node.attrs.get("replaces_below")
+    if node.dtype is BF16 or threshold is None:
+        return scores + mask
+    return tt.where(mask <= threshold, mask, scores + mask)
 
 
 def _grouped(x: Value, shared: Value) -> Value:
@@ -78,19 +87,18 @@ def _causal_scores(queries: Value, k: Value, start: int, keys: int) -> Value:
     rows = queries.shape[2]
     first = min(start, (keys - 1) // TILE * TILE)
     recent = tt.slice_axis(k, 3, first, tiles(start + rows) * TILE)
-    mask = _causal_mask(queries, rows, recent.shape[3], keys - first, start - first)
-    scores = _by_head(queries, recent) + mask
+    seen = _seen(k.graph, rows, recent.shape[3], keys - first, start - first)
+    scores = tt.where(seen, _by_head(queries, recent), -math.inf)
     if not first:
         return scores
     return tt.concat([_by_head(queries, tt.slice_axis(k, 3, 0, first)), scores], 3)
 
 
-def _causal_mask(like: Value, rows: int, columns: int, keys: int, lead: int = 0) -> Value:
+def _seen(graph: Graph, rows: int, columns: int, keys: int, lead: int = 0) -> Value:
     """Row i sees columns 0 to i + `lead`, of which only the first `keys` are real."""
-    row = tt.iota(like.graph, (1, 1, rows, 1), 2)
-    column = tt.iota(like.graph, (1, 1, 1, columns), 3)
-    seen = column <= tt.minimum(row + lead, keys - 1)
-    return tt.where(seen, tt.full(like.graph, (), 0, like.dtype), -math.inf)
+    row = tt.iota(graph, (1, 1, rows, 1), 2)
+    column = tt.iota(graph, (1, 1, 1, columns), 3)
+    return column <= tt.minimum(row + lead, keys - 1)
 
 
 def _weights(scores: Value, dtype: DType) -> Value:
