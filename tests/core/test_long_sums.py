@@ -14,6 +14,7 @@ from random_graphs import check
 from support import sample, ttnn_ops
 
 import ttweave
+from ttweave.device_ir import kernels
 from ttweave.lowering.legalize import attention as forms
 
 F32, BF16 = np.float32, jnp.bfloat16
@@ -248,3 +249,11 @@ def test_attention_at_full_size_fits_the_smallest_chip(kind, tokens, keys):
     shapes = [(1, 32, tokens, 128), *[(1, 8, keys, 128)] * 2]
     arrays = [*(jax.ShapeDtypeStruct(shape, BF16) for shape in shapes), np.ones(keys, bool)]
     assert check(ttweave.compile(attention(kind), *arrays, arch="wormhole"), quick=True).ops
+
+
+def test_the_host_shows_the_softmax_kernels_drift(monkeypatch):
+    """On the simulator, the kernel's weights for a row this long add up to 1.018."""
+    monkeypatch.setattr(forms, "kernel_softmax", lambda x: kernels.SOFTMAX(x, dimension=1))
+    x = sample((2, 262_144), BF16)
+    (result,) = ttweave.compile(wide(nn.softmax), x).run(x)
+    np.testing.assert_allclose(result.astype(F32).sum(1), 1.018, atol=0.008)

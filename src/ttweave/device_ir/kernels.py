@@ -22,7 +22,7 @@ ATTENTION_REACH = 8 * TILE
 scores and running sums in bfloat16 and adds one tile at a time, so its error grows with both."""
 ROW_REACH = 1024 * TILE
 """The longest row that softmax and the norms sum to within bfloat16's rounding. They take a long
-row in pieces, and cut the running sum to 19 bits after each."""
+row in pieces. Softmax cuts its running sum to 19 bits after each, and layer norm drifts too."""
 _ROW_PIECE = 80 * TILE
 
 
