@@ -28,7 +28,7 @@ class NextToken(torch.nn.Module):
         self.model = model
         self.cache = StaticCache(model.config, max_cache_len=capacity)
         with torch.no_grad():  # the cache makes its tensors in its first call
-            model(torch.zeros(1, 1, dtype=torch.int64), past_key_values=self.cache)
+            model(torch.zeros(1, 1, dtype=torch.int64), cache=self.cache)
         for name, layer, field in self._slots():
             self.register_buffer(name, torch.zeros_like(getattr(layer, field)))
 
@@ -41,7 +41,7 @@ class NextToken(torch.nn.Module):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         for name, layer, field in self._slots():  # a trace swaps the buffers for stand-ins
             setattr(layer, field, self.get_buffer(name))
-        logits = self.model(tokens, past_key_values=self.cache, logits_to_keep=1).logits
+        logits = self.model(tokens, cache=self.cache, logits_to_keep=1).logits
         return logits.argmax(-1)
 
 

@@ -18,6 +18,8 @@ WITNESSES = {
     "sign": [np.nan],
     "softsign": [np.inf],
     "divide_int": [2**24 + 1, 1],
+    "floor_divide_int": [None, 0],
+    "fmod_int": [None, 0],
     "remainder": [1e9, 0.7],
     "atan2": [0, -1],
     "cast_float32_to_int8": [200],
@@ -44,6 +46,13 @@ def in_torch(case, arrays):
     return [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
 
 
+def in_onnx(model, arrays):
+    try:
+        return run_source(model, (), parse_options(), arrays)
+    except ttweave.CompileError:
+        return None
+
+
 def agree(first, second):
     pairs = zip(first, second, strict=True)
     return all(difference(np.asarray(a), np.asarray(b)).within(1e-4) for a, b in pairs)
@@ -59,7 +68,7 @@ def test_the_frameworks_disagree(exported, name):
     sources = {
         "stablehlo": cells["stablehlo"].model.call(*arrays),
         "torch": in_torch(case, arrays),
-        "onnx": run_source(cells["onnx"].model, (), parse_options(), arrays),
+        "onnx": in_onnx(cells["onnx"].model, arrays),
     }
     assert not all(each and agree(each, sources["stablehlo"]) for each in sources.values())
     for frontend, expected in sources.items():

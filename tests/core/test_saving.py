@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from safetensors.numpy import save_file
 from support import assert_agrees, sample
 
 import ttweave
@@ -51,6 +52,7 @@ def test_an_executable_keeps_the_weights_that_it_was_compiled_with(tmp_path):
             parameter += 1
 
     train()
+    assert "dense<3.0e+00>" in executable.ttir
     model = executable.load()
     train()
     assert_agrees(model.run(X)[0], expected)
@@ -65,6 +67,23 @@ def test_an_array_that_a_function_closes_over_may_change_later():
     executable, expected = ttweave.compile(lambda x: x @ weight, X), X @ weight
     weight[:] = 0
     assert_agrees(executable.run(X)[0], expected)
+
+
+def test_weights_in_a_file_that_was_rewritten_are_refused(tmp_path):
+    weight, path = sample((40, 40), np.float32), tmp_path / "weights.safetensors"
+    save_file({"w": weight}, path)
+    text = ttweave.compile(lambda x, w: x @ w, X, weight).ttir
+    executable = ttweave.compile(text, weights=path)
+    model = executable.load()
+    executable.save(tmp_path / "model.ttnn")
+    with path.open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    os.utime(path, (0, 0))  # a coarse clock may not have moved on
+    with pytest.raises(CompileError, match=r"weights\.safetensors has changed since"):
+        executable.save(tmp_path / "model.ttnn")
+    for intact in (model, ttweave.load(tmp_path / "model.ttnn")):
+        assert_agrees(intact.run(X)[0], X @ weight)
 
 
 @pytest.mark.parametrize("names", [("net.v1", "net.v2"), ("c.ttnn", "c.py"), ("a.TTNN", "a.ttnn")])

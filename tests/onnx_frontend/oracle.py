@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import ttweave
@@ -56,6 +56,7 @@ def one_node(op, *operands, opset=21, outputs=1, domain="", **attributes):
 
 
 def run_onnxruntime(model, *inputs, optimize=False):
+    onnxruntime = pytest.importorskip("onnxruntime")
     settings = onnxruntime.SessionOptions()
     if not optimize:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx_frontend.oracle import Fixed, assert_same, floats, one_node, parse, run_onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import ttweave
 from ttweave import CompileError
@@ -38,6 +37,7 @@ USES = {
 
 @pytest.mark.parametrize("name", USES)
 def test_each_use_refuses_what_onnxruntime_refuses(name, device):
+    errors = pytest.importorskip("onnxruntime.capi.onnxruntime_pybind11_state")
     source, *examples = USES[name](1)
     model, refused = ttweave.compile(source, *examples).load(device), set()
     for index in (-5, -4, -1, 0, 2, 3, 4):

@@ -249,3 +249,18 @@ def test_verify_seeds_inputs_that_pass_the_checks():
 
     wide = [ONE.repeat(64)] * 3
     assert ttweave.verify(Function(function), X, *wide).agrees
+
+
+@pytest.mark.parametrize("selected", [1, 3])
+def test_a_mask_must_select_one_place_for_each_value(selected):
+    class Fill(torch.nn.Module):
+        def forward(self, mask, values):
+            return torch.zeros(4).index_put([mask], values)
+
+    masks, values = torch.arange(4) < torch.arange(4)[:, None], torch.tensor([5.0, 6.0])
+    model = ttweave.compile(Fill(), masks[2], values).load()
+    assert model.run(masks[2], values)[0].tolist() == Fill()(masks[2], values).tolist()
+    with pytest.raises(RuntimeError, match="shape mismatch"):
+        Fill()(masks[selected], values)
+    with pytest.raises(ttweave.CompileError, match=r"must select 2 places|out of range"):
+        model.run(masks[selected], values)

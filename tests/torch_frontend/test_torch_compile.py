@@ -14,9 +14,9 @@ from ttweave.integrations import torch_compile
 @pytest.fixture(autouse=True)
 def compiles(monkeypatch):
     """The executables that the backend has made."""
-    made, compile = [], torch_compile.compile
+    made, compile = [], torch_compile.compile_graph
     monkeypatch.setattr(
-        torch_compile, "compile", lambda *a, **k: made.append(compile(*a, **k)) or made[-1]
+        torch_compile, "compile_graph", lambda *a, **k: made.append(compile(*a, **k)) or made[-1]
     )
     torch.compiler.reset()
     return made

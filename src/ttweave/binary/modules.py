@@ -129,6 +129,7 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
         "results": list(map(_port_fields, module.results)),
         "steps": module.steps,
         "checks": module.checks,
+        "compiled_in": module.compiled_in,
     }
     text = json.dumps(signature, default=repr, separators=(",", ":"))
     encoder = _Encoder(module.mesh)
@@ -228,6 +229,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             [tuple(note) for note in signature["notes"]],
             _mesh(root["programs"][0]),
             *_host_checks(signature),
+            list(map(str, signature.get("compiled_in", ()))),
         )
         check_module(module)
     except _DAMAGE as error:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ttweave.canonical_ir import ops
-from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
+from ttweave.canonical_ir.graph import Graph, Value, post_order
 from ttweave.canonical_ir.mesh import ONE_CHIP, along_axis, on_chip, on_each_chip
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
@@ -62,13 +62,13 @@ def known(value: Value) -> Array | None:
         return array
     if not value.static:
         return None
-    for node in post_order([value]):
-        if node.op.collective or node in value.graph.cuts:
-            return None
-        if node.op is ops.ARGUMENT:
-            argument = node.attrs["argument"]
-            if argument.data is None or argument.role is not Role.PARAMETER:
-                return None
+    nodes = post_order([value])
+    if any(node.op.collective or node in value.graph.cuts for node in nodes):
+        return None
+    weights = [node.attrs["argument"] for node in nodes if node.op is ops.ARGUMENT]
+    if not all(weight.is_fixed for weight in weights):
+        return None
+    value.graph.compiled_in.update(weight.name for weight in weights)
     return compute([value], {})[0]
 
 

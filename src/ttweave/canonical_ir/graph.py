@@ -25,11 +25,20 @@ class Role(enum.Enum):
 
 @dataclass(eq=False)
 class Argument:
-    """What is known of a graph argument. Without `data` it is an argument of `run`."""
+    """What is known of a graph argument. Without `data` it is an argument of `run`.
+
+    A weight that `may_change` is likely to be another model's state, so nothing rests on its value.
+    """
 
     name: str
     role: Role
     data: Array | None = None
+    may_change: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the compiler may use its value."""
+        return self.role is Role.PARAMETER and self.data is not None and not self.may_change
 
 
 class Value:
@@ -169,6 +178,8 @@ class Graph:
         self.mesh: Mesh = ONE_CHIP
         self.cuts: dict[Value, Cuts] = {}
         self.notes: list[tuple[str, Location]] = []  # for `inspect`
+        self.compiled_in: set[str] = set()
+        """The weights on whose values the graph rests, by name. They cannot be shared as state."""
         self._names: set[str] = set()
 
     def argument(
@@ -190,8 +201,16 @@ class Graph:
         short integer lists describe the graph more than they weigh, and become constants."""
         dtype = dtype_of(data.dtype)
         if data.size <= (1 if dtype.is_float else 1024):
-            return self.constant(data)
+            return self.constant(data.copy())
         return self.argument(name, tensor_type(data.shape, dtype), Role.PARAMETER, data)
+
+    def buffer(self, name: str, data: Array) -> Value:
+        """A weight that another model may write, through `share_state`."""
+        value = self.argument(
+            name, tensor_type(data.shape, dtype_of(data.dtype)), Role.PARAMETER, data
+        )
+        value.attrs["argument"].may_change = True
+        return value
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         """A constant. Axes along which it repeats are stored once, behind a broadcast."""
@@ -271,7 +290,7 @@ class Graph:
         """A new graph with the same arguments. `convert(node, new operands)` may stand in for
         the plain copy of each node that has operands."""
         other = Graph(self.name)
-        other.mesh, other.notes = self.mesh, list(self.notes)
+        other.mesh, other.notes, other.compiled_in = self.mesh, list(self.notes), self.compiled_in
         copies: dict[Value, Value] = {}
         for argument in self.arguments:
             copy = copies[argument] = Value(other, ops.ARGUMENT, (), argument.attrs, argument.type)

@@ -177,6 +177,7 @@ class Module:
     mesh: Mesh = ONE_CHIP
     steps: list[Step] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    compiled_in: list[str] = field(default_factory=list)
 
     @property
     def programs(self) -> list[Program]:

@@ -7,12 +7,13 @@ Lowering decides whether the host or the device makes it.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ttweave.canonical_ir import Graph, Value, ops
+from ttweave.canonical_ir import Graph, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.builder.indexing import LOOKUPS, index_of
 from ttweave.canonical_ir.op import Op, require
 from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import I32
+from ttweave.errors import CompileError
 from ttweave.optimize.bounds import bounds, same_numbers, within
 from ttweave.optimize.driver import substitute
 from ttweave.optimize.matching import rebuilt
@@ -44,6 +45,14 @@ def _check(op: Op, value: Value, **attrs: int) -> None:
         op.evaluate(value.attrs["value"].array, **attrs)
     elif (key := (op, value, *attrs.values())) not in memo:
         memo[key] = op(value, **attrs)
+
+
+def assertion(holds: Value, message: str) -> None:
+    holds = holds | ~condition if (condition := taken(holds.graph)) else holds
+    if splat(holds) is False:
+        raise CompileError(f"an assertion fails in every call: {message}")
+    if splat(holds) is None:
+        ops.ASSERT(holds, message=message)
 
 
 def index(given: Value, size: int, *, wraps: bool = False) -> Value:

@@ -17,6 +17,7 @@ from ttweave.canonical_ir.types import BF16, DTYPES, Array, dtype_of
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes, reporting
 from ttweave.frontends.torch_archive import read_archive
+from ttweave.mapped_files import MappedFile
 
 FORGE_GROUPS = ("post_const_eval_parameters", "post_const_eval_constants")
 _GROUPS = (*FORGE_GROUPS, "state_dict", "model_state_dict", "model")
@@ -70,8 +71,8 @@ def read_weights(path: Path) -> Weights:
     """Reads safetensors, `.npz` or `torch.save`'s archive, whatever the file is called."""
     start = read_bytes(path, 9)
     try:
-        with reporting("read", path), path.open("rb") as file:
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with reporting("read", path):
+            content = MappedFile.open(path)
             if start[8:] == b"{" and not start.startswith(b"PK\3\4"):
                 return Weights(path, _safetensors(path, content))
             if start.startswith(b"PK"):

@@ -15,7 +15,7 @@ import torch
 import xxhash
 from torch._dynamo.backends.common import aot_autograd
 
-from ttweave.compiler import compile
+from ttweave.compiler import compile_graph, read_graph
 from ttweave.errors import CompileError
 from ttweave.frontends.torch.arrays import to_array, to_tensor
 from ttweave.frontends.torch.expressions import symbol
@@ -75,8 +75,10 @@ class _CompiledGraph:
         self._watch_weights(arguments)
         key = tuple(map(_key, arguments))
         if key not in self.programs:
-            compiled = compile(self._program(arguments), frontend="torch", **self.options)
-            self.programs[key] = compiled.load(self.device)
+            # Unlike `compile`, this does not copy the weights, which are watched instead.
+            options = parse_options(**self.options)
+            graph = read_graph(self._program(arguments), (), "torch", options)
+            self.programs[key] = compile_graph(graph, options).load(self.device)
             if len(self.programs) > _KEPT_PROGRAMS:
                 self.programs.popitem(last=False)
         self.programs.move_to_end(key)

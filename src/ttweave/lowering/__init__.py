@@ -48,6 +48,7 @@ def lower(
     main = Program("main", inputs, outputs, instructions)
     module = Module(main, split_cached(main), arguments, ports, system, mesh=graph.mesh)
     module.steps, module.checks = steps, checks
+    module.compiled_in = sorted(graph.compiled_in)
     notes: list[tuple[str, Location]] = source.notes + graph.memo.get("notes", [])
     if options.opt_level == 2:
         options.progress("planning memory")

@@ -93,7 +93,7 @@ def local_graph(source: Graph) -> Graph:
     whole = source.copy()  # in which no dead node counts as a user
     cuts = _boundary(whole)
     graph = Graph(whole.name)
-    graph.mesh = whole.mesh
+    graph.mesh, graph.compiled_in = whole.mesh, whole.compiled_in
     copies: dict[Value, Value] = {}
     for argument in whole.arguments:
         shape = argument.shape

@@ -133,7 +133,8 @@ def bind_arguments(
             while name in taken:
                 name += "_"
         else:
-            name, role, data = vars(leaf.attrs["argument"]).values()
+            argument = leaf.attrs["argument"]
+            name, role, data = argument.name, argument.role, argument.data
         tensor = emitter.inputs.get(leaf)
         if tensor is None and data is not None and role is not Role.STATE and name not in on_host:
             continue

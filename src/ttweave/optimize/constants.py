@@ -13,8 +13,11 @@ def _has_values(argument: Value) -> bool:
 def inline_small_weights(graph: Graph) -> None:
     """Makes constants of the weights that `Graph.weight` would have made constants."""
     for argument in graph.arguments:
-        if argument.size <= (1 if argument.dtype.is_float else 1024) and _has_values(argument):
-            substitute(argument, graph.constant(argument.attrs["argument"].data))
+        weight = argument.attrs["argument"]
+        is_small = argument.size <= (1 if argument.dtype.is_float else 1024)
+        if is_small and weight.is_fixed and argument.users:
+            graph.compiled_in.add(weight.name)
+            substitute(argument, graph.constant(weight.data.copy()))
 
 
 def drop_unused_weights(graph: Graph) -> None:
@@ -25,7 +28,8 @@ def drop_unused_weights(graph: Graph) -> None:
 def holds_only(value: Value, number: float) -> bool:
     """Whether the value is a weight, reshaped or not, with this number throughout."""
     weight = value.operands[0] if value.op is ops.RESHAPE else value
-    if weight.op is not ops.ARGUMENT or not _has_values(weight):
+    if weight.op is not ops.ARGUMENT or not (declared := weight.attrs["argument"]).is_fixed:
         return False
-    data = weight.attrs["argument"].data
-    return bool(data.flat[0] == number and (data == number).all())
+    if holds := bool(declared.data.flat[0] == number and (declared.data == number).all()):
+        value.graph.compiled_in.add(declared.name)
+    return holds

@@ -221,7 +221,7 @@ def _large_signs(leaf: Value) -> set[int]:
     """The signs of the large, finite numbers in a constant or a weight."""
     memo = leaf.graph.memo
     if (key := ("large signs", leaf)) not in memo:
-        array = known(leaf)
+        array = leaf.attrs["argument"].data if leaf.op is ops.ARGUMENT else known(leaf)
         numbers = np.zeros(0) if array is None else array.astype(np.float32)
         large = numbers[np.isfinite(numbers) & (np.abs(numbers) >= _LARGE_OFFSET)]
         memo[key] = {sign for sign in (1, -1) if (large * sign > 0).any()}

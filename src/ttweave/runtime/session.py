@@ -56,6 +56,13 @@ class SharedState:
             for port in _kept_ports(module)
             if port.name in others and (port.kind == "state" or port.name in self.values)
         ]
+        every = [*self.modules, module]
+        written = {p.name for each in every for p in each.arguments if p.kind == "state"}
+        for name in sorted(written & {name for each in every for name in each.compiled_in}):
+            raise CompileError(
+                f"{name} is state in one model, but another was compiled for the value that it had "
+                "then; make that model write it too, as `add_(0)` does, so that it is state in both"
+            )
         if self.modules and not shared:
             raise CompileError("the two models have no state of the same name to share")
         for port in shared:

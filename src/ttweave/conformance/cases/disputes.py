@@ -5,10 +5,13 @@ import jax
 import numpy as np
 
 _INDICES = "JAX wraps and clamps an index that is out of range, ONNX wraps it, and Torch refuses it"
+_BY_ZERO = "an integer divisor of zero gives a value in JAX, and an error in Torch"
 
 DISPUTES = {
     "sign": "the sign of NaN is NaN in JAX and ONNX, and 0 in Torch and by comparisons",
     "divide_int": "the ONNX exporter divides in float32, which is inexact past 2^24",
+    "floor_divide_int": _BY_ZERO,
+    "fmod_int": _BY_ZERO,
     "remainder": "the ONNX exporter writes x - floor(x / y) * y, which rounds",
     "atan2": "the ONNX exporter's formula gives -pi for atan2(0, -1), and 0 for NaN",
     "cast_float32_to_int8": "out of range, JAX saturates and Torch wraps",

@@ -16,6 +16,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir.types import BF16, DTYPES, I8, I32, U8, Array, DType
 from ttweave.errors import CompileError
 from ttweave.files import reporting
+from ttweave.mapped_files import MappedFile
 
 MAX_ELEMENTS = 1 << 33
 """More than a card's memory holds, of float32."""
@@ -143,9 +144,7 @@ class Storage:
         with reporting("read the model's weights from", path):
             if path.exists() and not path.is_file():
                 raise CompileError(f"external data {location!r} is not a regular file")
-            with path.open("rb") as file:
-                empty = not os.fstat(file.fileno()).st_size
-                return b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return MappedFile.open(path) if path.stat().st_size else b""
 
 
 def _inside_folder(model: Path, location: str) -> Path:

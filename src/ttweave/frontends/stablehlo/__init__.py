@@ -136,6 +136,7 @@ def _arguments(
         role = Role.PARAMETER if weight or index in source.held else Role.INPUT
         role = Role.STATE if index in source.written else role
         values.append(graph.argument(declared[index].name, type, role, source.held.get(index)))
+        values[-1].attrs["argument"].may_change = index in source.held
     if presharded:
         values = [chips.own_part(x, len(own[1])) for x, own in zip(values, inputs, strict=True)]
     return leading + [values[index] for index in kept]

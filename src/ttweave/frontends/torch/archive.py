@@ -41,6 +41,7 @@ from ttweave.frontends.torch.signatures import (
     update_targets,
     with_paths,
 )
+from ttweave.mapped_files import MappedFile
 
 HOW_TO_EXPORT = (
     "Load it yourself if you trust it, and save it again with "
@@ -79,7 +80,7 @@ class _Archive:
     def __init__(self, path: Path, file: zipfile.ZipFile) -> None:
         self.path = path
         self.entries = {info.filename.partition("/")[2]: info for info in file.infolist()}
-        self.mapped = np.memmap(path, np.uint8, "c")
+        self.mapped = np.frombuffer(MappedFile.open(path, writable=True), np.uint8)
         self.storages: dict[str, Any] = {}
 
     def program(self) -> Program:
@@ -255,7 +256,8 @@ def _input(spec: Any, graph: Any, held: dict[str, Any]) -> Input:
     if kind == "constant_input":
         return Input(content["name"], Kind.FIXED, _argument(content["value"]))
     if kind != "user_input":
-        return Input(content[f"{kind}_name"], Kind.WEIGHT, held[content[f"{kind}_name"]])
+        name = content[f"{kind}_name"]
+        return Input(name, Kind.WEIGHT, held[name], is_buffer=kind == "buffer")
     value = _argument(content["arg"])
     if not isinstance(value, Ref):
         return Input("constant", Kind.FIXED, value)

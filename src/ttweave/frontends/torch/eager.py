@@ -39,7 +39,7 @@ def run(
     known |= dict(zip(unbound, arrays, strict=True))
     sizes = dimensions.bind(program, examples, options)[1]
     arguments = []
-    for (name, kind, data, _), key in zip(program.inputs, program.block.inputs, strict=True):
+    for (name, kind, data, *_), key in zip(program.inputs, program.block.inputs, strict=True):
         if kind is Kind.SIZE:
             data = dimensions.size_of(data, sizes)
         elif kind is not Kind.FIXED and name in known:

@@ -104,7 +104,8 @@ def read_exported(exported: Any) -> Program:
         if spec.kind.name == "TOKEN":
             inputs.append(Input("", Kind.FIXED))
         elif spec.kind.name != "USER_INPUT":
-            inputs.append(Input(spec.target, Kind.WEIGHT, held[spec.target]))
+            is_buffer = spec.kind.name == "BUFFER"
+            inputs.append(Input(spec.target, Kind.WEIGHT, held[spec.target], is_buffer=is_buffer))
         else:
             inputs.append(_user_input(spec.arg, value))
     positions = update_targets(inputs)

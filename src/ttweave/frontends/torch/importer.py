@@ -1,13 +1,14 @@
 """Turns a `Program` into a graph: its arguments, its state and its results."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from ttweave.canonical_ir import Graph, Role, Value
+from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import TensorType, tensor_type
 from ttweave.errors import CompileError, Location, unsupported
@@ -15,7 +16,7 @@ from ttweave.frontends.torch import dimensions, operators
 from ttweave.frontends.torch.arrays import from_torch, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
 from ttweave.frontends.torch.interpreter import MALFORMED, Interpreter
-from ttweave.frontends.torch.program import Kind, Program, Ref
+from ttweave.frontends.torch.program import Input, Kind, Program, Ref
 from ttweave.frontends.torch.specials import SPECIALS
 from ttweave.frontends.torch.tensors import Tensor
 from ttweave.frontends.weights import bind, read_weights
@@ -23,14 +24,27 @@ from ttweave.options import Options
 
 
 def import_program(program: Program, examples: Sequence[Any], options: Options) -> Graph:
+    """A buffer that holds one number throughout is likely to be state that has yet to be written,
+    by another model. Its value is used only if the program cannot be imported without it."""
     try:
-        return _import(program, examples, options)
+        blank = {
+            i for i, given in enumerate(program.inputs) if given.is_buffer and _is_blank(given)
+        }
+        if blank:
+            with suppress(CompileError):
+                return _import(program, examples, options, blank)
+        return _import(program, examples, options, set())
     except MALFORMED as error:
         cause = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
         raise CompileError(f"the program is not well formed ({cause})") from error
 
 
-def _import(program: Program, examples: Sequence[Any], options: Options) -> Graph:
+def _is_blank(given: Input) -> bool:
+    array = to_array(given.data).reshape(-1) if has_values(given.data) else np.zeros(0)
+    return bool(array.size and array[0] == array[-1] and (array == array[0]).all())
+
+
+def _import(program: Program, examples: Sequence[Any], options: Options, blank: set[int]) -> Graph:
     """State must be declared before anything folds it, but only the views' strides tell for
     certain what is written. So a program that writes more than expected is imported again."""
     types, sizes = dimensions.bind(program, examples, options)
@@ -41,7 +55,8 @@ def _import(program: Program, examples: Sequence[Any], options: Options) -> Grap
         if state.intersection(tensors):  # such an input starts out as its example
             saved = examples or [e for e in program.examples() if isinstance(e, torch.Tensor)]
             first |= {p: example for p, example in zip(tensors, saved, strict=False) if p in state}
-        attempt = _Import(program, dict(zip(tensors, types, strict=True)), sizes, first, options)
+        typed = dict(zip(tensors, types, strict=True))
+        attempt = _Import(program, typed, sizes, first, blank, options)
         if (written := attempt.run()) <= state:
             return attempt.graph
         state |= written
@@ -74,11 +89,12 @@ class _Import:
         types: dict[int, TensorType],
         sizes: dict[str, int],
         state: dict[int, Any],
+        blank: set[int],
         options: Options,
     ) -> None:
         self.program, self.inputs, self.types, self.state = program, program.inputs, types, state
         self.weights = read_weights(options.weights) if options.weights and state else None
-        self.graph = Graph()
+        self.graph, self.blank = Graph(), blank
         self.machine = Interpreter(self.graph, sizes, SPECIALS)
         self.declared: dict[int, tuple[Tensor, Value]] = {}
         self.by_memory: dict[int, dict[Any, int]] = {}
@@ -119,7 +135,7 @@ class _Import:
         return None
 
     def _argument(self, position: int) -> Any:
-        name, kind, data, _ = self.inputs[position]
+        name, kind, data, *_ = self.inputs[position]
         if kind is Kind.FIXED:
             return data
         if kind is Kind.SIZE:
@@ -132,10 +148,15 @@ class _Import:
         except CompileError as error:
             raise error.at(self.graph.location) from None
         recorded = self.program.block.recorded.get(self.program.block.inputs[position])
-        tensor = Tensor(value, None)
+        is_constant = value.op is not ops.ARGUMENT
+        tensor = Tensor(partial(self._read_constant, name, value) if is_constant else value, None)
         tensor.settle(partial(self.machine.layout, recorded))
         self.declared[position] = tensor, value
         return tensor
+
+    def _read_constant(self, name: str, value: Value) -> Value:
+        self.graph.compiled_in.add(name)
+        return value
 
     def _first_with_memory(self, position: int) -> int:
         """Tied weights are one tensor under several names."""
@@ -150,9 +171,10 @@ class _Import:
         return users.setdefault((data.data_ptr(), data.dtype, data.shape, data.stride()), position)
 
     def _declare(self, position: int) -> Value:
-        name, kind, data, _ = self.inputs[position]
+        name, kind, data, *_ = self.inputs[position]
         if kind is Kind.WEIGHT and position not in self.state and has_values(data):
-            return self.graph.weight(name, to_array(data))
+            declare = self.graph.buffer if position in self.blank else self.graph.weight
+            return declare(name, to_array(data))
         declared = self.types.get(position) or tensor_type(
             tuple(data.shape), from_torch(data.dtype)
         )

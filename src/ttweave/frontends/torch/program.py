@@ -81,6 +81,7 @@ class Input(NamedTuple):
     kind: Kind
     data: Any = None
     path: str = ""  # how `Program.guards` spell it
+    is_buffer: bool = False
 
 
 class Output(NamedTuple):

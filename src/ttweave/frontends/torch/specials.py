@@ -111,12 +111,7 @@ def sym_sum(machine: Interpreter, terms: Sequence[Any]) -> Any:
 @special("aten._functional_assert_scalar aten._functional_assert_async")
 def assertion(machine: Interpreter, holds: Any, message: str = "", _token: Any = None) -> None:
     condition = tt.cast(_value(machine, holds), BOOL)
-    condition = condition | ~taken if (taken := checks.taken(machine.graph)) else condition
-    message = message or "expected a tensor with a single nonzero value"
-    if splat(condition) is False:
-        raise CompileError(f"an assertion fails in every call: {message}")
-    if splat(condition) is None:
-        ops.ASSERT(condition, message=message)
+    checks.assertion(condition, message or "expected a tensor with a single nonzero value")
 
 
 @special("aten.sym_constrain_range aten._functional_sym_constrain_range")

@@ -4,6 +4,7 @@ only leaves the chips repeating each other's work."""
 from collections import Counter
 
 from ttweave.canonical_ir import Graph, Role, Value, ops
+from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import Shape
 from ttweave.errors import CompileError
 
@@ -30,9 +31,13 @@ def _is_weight(node: Value, position: int) -> bool:
     return _is_lifted(operand) and (node.op is ops.BROADCAST or any(activations))
 
 
+def _results(graph: Graph) -> list[Value]:
+    return [root for root in graph.roots if root.op not in (CHECK_INDEX, CHECK_DIVISOR)]
+
+
 def _reach(graph: Graph) -> dict[Value, int]:
     """What each value gets to as an activation. JAX passes weights as inputs like any other."""
-    reach = dict.fromkeys(graph.roots, _OUTPUT)
+    reach = dict.fromkeys(_results(graph), _OUTPUT)
     for node in reversed(graph.nodes()):
         onward = _LAYER if node.op in _LAYERS else reach.get(node, 0)
         for position, operand in enumerate(node.operands):
@@ -50,7 +55,7 @@ def batched_arguments(graph: Graph) -> list[Value]:
             "the model has no input with a batch to split; compile it without a mesh"
         )
     returned: Counter[Shape] = Counter()  # elements of the results, by the size of their first axis
-    for root in graph.roots:
+    for root in _results(graph):
         returned[root.shape[:1]] += root.size
 
     def is_state(argument: Value) -> bool:

@@ -116,7 +116,12 @@ def index_put(
     values = tt.cast(values, x.dtype)
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and _is_mask(given[0][1]):
-        return _put_where(x, *given[0], values, accumulate)
+        axis, mask = given[0]
+        from_end = x.rank - axis - mask.rank + 1  # where the selected places lie among the values
+        if values.rank >= from_end and (count := values.shape[-from_end]) > 1:
+            fits = tt.equal(tt.count(flat(tt.cast(mask, BOOL)), 0), count)
+            checks.assertion(fits, f"the mask must select {count} places, one for each value")
+        return _put_where(x, axis, mask, values, accumulate)
     merged, places, axis, order = _gathered(x, indices)
     values = _without_leading_ones(values, merged.rank - 1 + places.rank)
     merged = tt.put(merged, places, values, axis, "sum" if accumulate else None)
