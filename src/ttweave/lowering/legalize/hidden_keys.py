@@ -1,10 +1,8 @@
-"""Keeps a NaN or an infinity in a hidden key out of attention's result.
+"""Keeps a NaN or an infinity in a hidden key out of bfloat16 attention.
 
-A causal mask or a `where` replaces the scores that it hides. TT-NN adds a mask to them instead, and
-one NaN would spoil every row.
+A causal mask or a `where` replaces the scores that it hides. In bfloat16 a mask is added to them
+instead, and one NaN would spoil every row.
 """
-
-import math
 
 from ttweave.canonical_ir import Role, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
@@ -20,7 +18,7 @@ _MOST_VISITED = 128  # nodes
 
 def guard_hidden_keys(nodes: list[Value]) -> None:
     for node in nodes:
-        if node.op is ops.ATTENTION and (guarded := _guarded(node)):
+        if node.op is ops.ATTENTION and node.dtype is BF16 and (guarded := _guarded(node)):
             substitute(node, guarded)
 
 
@@ -33,8 +31,6 @@ def _guarded(node: Value) -> Value | None:
     guard_queries, guard_keys = bool(masks) and _may_spoil_alone(q, v), _may_spoil_alone(k, v)
     if not (guard_queries or guard_keys):
         return None
-    if node.dtype is not BF16:
-        return _spelled_out(node)
     q, k = _bounded(q) if guard_queries else q, _bounded(k) if guard_keys else k
     if masks and (threshold := node.attrs["replaces_below"]) > SWALLOWS / 4:
         # A fill such as -1e4 would not swallow a bounded score. It was checked to get no weight.
@@ -45,21 +41,6 @@ def _guarded(node: Value) -> Value | None:
 def _bounded(x: Value) -> Value:
     """The chip reads a bfloat16 NaN as an infinity, so this removes both."""
     return tt.clamp(x, -_LARGEST_FACTOR, _LARGEST_FACTOR)
-
-
-def _spelled_out(node: Value) -> Value:
-    """Only bfloat16 has a fused kernel to lose. The query heads of a key head form one matrix."""
-    q, k, v, *masks = map(tt.widened, node.operands)
-    (batch, heads, tokens, size), (key_heads, keys) = q.shape, k.shape[1:3]
-    scores = tt.matmul(tt.reshape(q, (batch, key_heads, -1, size)), tt.transpose(k))
-    scores = tt.reshape(scores, (batch, heads, tokens, keys)) * node.attrs["scale"]
-    if masks:
-        scores = tt.where(masks[0] <= node.attrs["replaces_below"], masks[0], scores + masks[0])
-    else:
-        rows, columns = (tt.iota(node.graph, (1, 1, tokens, keys), axis) for axis in (2, 3))
-        scores = tt.where(columns <= rows, scores, -math.inf)
-    weights = tt.reshape(tt.softmax(scores), (batch, key_heads, -1, keys))
-    return tt.cast(tt.reshape(tt.matmul(weights, v), node.shape), node.dtype)
 
 
 def _may_spoil_alone(x: Value, v: Value) -> bool:
