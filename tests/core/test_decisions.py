@@ -11,6 +11,7 @@ from support import assert_agrees, sample, ttir_ops, ttnn_ops
 from torch_frontend.comparing import Function
 
 import ttweave
+from ttweave.canonical_ir import print_graph
 
 F16, F32, BF16 = np.float16, np.float32, jnp.bfloat16
 MAGIC = 12582912.0  # adding 1.5 * 2^23 rounds a float32 to a whole number
@@ -183,6 +184,19 @@ def test_zero_padding_may_be_divided_by_its_norm():
     x, _, _, hidden = masked_inputs()
     x[:, :, hidden] = 0
     assert_like_torch(attention, x, hidden, tolerance=1e-4, w=torch.tensor(sample((32, 32), F32)))
+
+
+@pytest.mark.parametrize("locations", [True, False])
+def test_emitted_ttir_still_hides_a_key(locations, tmp_path):
+    def attention(q, k, v, hidden):
+        return attend((q @ k.mT).masked_fill(hidden, -torch.inf), v)
+
+    q, k, v, hidden = arrays = masked_inputs()
+    k[:, :, hidden] = np.nan
+    tensors = [torch.tensor(x) for x in arrays]
+    graph = ttweave.compile(Function(attention), *tensors).graph
+    (path := tmp_path / "attention.mlir").write_text(print_graph(graph, locations=locations))
+    assert_agrees(ttweave.compile(path).run(q, k, v, hidden)[0], attention(*tensors).numpy())
 
 
 def test_an_added_mask_passes_a_nan_on():

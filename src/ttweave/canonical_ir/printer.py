@@ -66,7 +66,7 @@ def print_graph(graph: Graph, *, locations: bool = True) -> str:
             target, result = f"{names[node]} = ", str(node.type)
             if isinstance(node.type, tuple):
                 target = f"{names[node]}:{len(node.type)} = "
-        attrs = spell(node.op.attrs, node.attrs)
+        attrs = spell({**node.op.attrs, **node.op.optional}, node.attrs)
         attrs |= _IMPLIED[node.op](node) if node.op in _IMPLIED else {}
         operands = ", ".join(names[operand] for operand in node.operands)
         types = ", ".join(str(operand.type) for operand in node.operands)

@@ -37,9 +37,7 @@ def lower(
     assert_no_overflow(graph)
     wide = legalize(graph, fuse=options.opt_level > 0, lacking=options.lacking)
     show(graph)
-    emitter = Emitter(
-        wide, optimise=options.opt_level > 0, block_weights=options.precision == "bfp8"
-    )
+    emitter = Emitter(wide, block_weights=options.precision == "bfp8")
     signature.declare_state(graph, emitter)
     _select([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
     ports, outputs = signature.bind_results(graph, results, emitter)
@@ -76,8 +74,6 @@ def _select(nodes: list[Value], emitter: Emitter) -> None:
             for node in left
         )
     for node in nodes:
-        if node in emitter.held and emitter.held[node].leaf is None:
-            continue  # fused into the op before it
         emitter.location = node.location
         try:
             if (tensor := SELECTORS[node.op](emitter, node)) is not None:

@@ -51,7 +51,7 @@ def rebuild(
     parsed, op = converter.attributes(given), OPS.get(name)
     if not op or not results or None in operands or not op.pure or op.collective:
         return None
-    if extra := given.keys() - op.attrs.keys():
+    if extra := given.keys() - op.attrs.keys() - op.optional.keys():
         implied = _implied(operands[0], results[0])
         if any(key not in implied or given[key] != implied[key] for key in extra):
             return None
@@ -61,6 +61,7 @@ def rebuild(
     }
     if None in attrs.values() or not _is_whole(op, operands, attrs):
         return None
+    attrs |= {key: parsed[key] for key in op.optional}
     if op is ops.CONSTANT:
         attrs["value"] = Dense(array := attrs["value"].array())
         if array.size > 1 and not any(array.strides):

@@ -116,7 +116,7 @@ def _rotation(node: Value) -> tuple[Value, Value, Value] | None:
     return None
 
 
-@RULES.on(ops.ADD)
+@RULES.on(ops.ADD, rounds=True)
 def rotary_embedding(node: Value) -> Value | None:
     """The kernel wants one table for all heads and batch rows, and whole tiles in each half."""
     if not (found := _rotation(node)):
@@ -178,7 +178,7 @@ def cache_entry(node: Value) -> Value | None:
     return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), tt.cast(position, I32))
 
 
-@RESIDUAL_NORM.on(ops.RMS_NORM)
+@RESIDUAL_NORM.on(ops.RMS_NORM, rounds=True)
 def add_and_norm(node: Value) -> Value | None:
     """rms_norm(a + b) is one kernel, if nothing else needs the sum."""
     total, *affine = node.operands

@@ -63,9 +63,8 @@ class Emitter:
     """Collects instructions. `inputs` has the tensor of each argument or large constant in use.
     Those in `wide` are declared in float32."""
 
-    def __init__(self, wide: Collection[Value], *, optimise: bool, block_weights: bool) -> None:
+    def __init__(self, wide: Collection[Value], *, block_weights: bool) -> None:
         self.wide = wide
-        self.optimise = optimise
         self.block_weights = block_weights
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}

@@ -2,7 +2,7 @@
 
 import math
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32, TensorType
@@ -188,9 +188,14 @@ def attention(
     is_causal: bool = True,
     scale: float | None = None,
     sliding_window_size: int | None = None,
+    replaces_below: float | None = None,
 ) -> Value:
+    """`replaces_below` is our own attribute."""
     if (window := sliding_window_size) is None:
-        return _attend(q, k, v, mask, sink, scale, causal=is_causal)
+        result = _attend(q, k, v, mask, sink, scale, causal=is_causal)
+        if result.op is not ops.ATTENTION:
+            return result
+        return result.op(*result.operands, **result.attrs | {"replaces_below": replaces_below})
     require(not mask and window > 0, "a sliding window needs a size and no mask", window)
     check_scores(q, k)
     back = _positions(q, 0, 2) - _positions(k, 1, 2)
