@@ -12,12 +12,15 @@ _MOST_SHOWN = 4
 _INTRODUCTION = """\
 # Supported ops
 
-Every op of canonical TTIR, and source ops that become it in each frontend. A dash says that the
-frontend cannot express the op. The frontends take many more ops, which they build from these: see
-[StableHLO](stablehlo.md), [Torch](torch.md), [ONNX](onnx.md) and [Forge](forge.md).
+This table lists every op of [canonical TTIR](architecture.md#canonical-ttir), the form that all
+frontends produce. The frontends accept many more source ops, which they build from these. See
+[StableHLO](stablehlo.md), [Torch](torch.md), [ONNX](onnx.md) and [Forge](forge.md) for those.
 
-`ttweave conformance --markdown docs/ops.md` writes this page from the [matrix](conformance.md).
-The source ops are those of the example case.
+"Cases" counts the cases of the [conformance matrix](conformance.md) that use the op, and "Example"
+names one of them. The last four columns show that example's source ops in each frontend. A dash
+means that the frontend cannot express it.
+
+`ttweave conformance --markdown docs/ops.md` generates this page.
 """
 
 
