@@ -178,10 +178,10 @@ def test_the_keywords_of_2024_keep_their_meaning(call, expected):
         ("return y", "y is not defined"),
         ("return 3", "must return a tensor"),
         ("return (x", "not valid Python"),
-        ("return " + "-" * 100 + "1", "limit of 64"),
+        ("return " + "-" * 101 + "1", "limit of 100"),
         ("return " + "-" * 100_000 + "1", "nests too deeply"),
         ("for i in range(1000000000):\n    pass", "limit of 4096"),
-        ("again = Model('again')\nreturn again(x)", "limit of 64"),
+        ("again = Model('again')\nreturn again(x)", "limit of 100"),
     ],
     ids=lambda text: text[:40],
 )

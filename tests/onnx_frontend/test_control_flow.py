@@ -172,7 +172,7 @@ def test_an_error_in_a_function_names_the_call():
 
 @pytest.mark.parametrize(
     ("last", "levels", "message"),
-    [("local.F0", 3, "calls itself"), ("Relu", 25, "1,000,000 nodes"), ("Relu", 500, "30 deep")],
+    [("local.F0", 3, "calls itself"), ("Relu", 25, "1,000,000 nodes"), ("Relu", 500, "100 deep")],
 )
 def test_endless_inlining_is_refused(last, levels, message):
     callees = [*(f"local.F{level}" for level in range(1, levels)), last]

@@ -1,5 +1,6 @@
 """`.pt2` files, whole and damaged. Reading one never runs code from it."""
 
+import copy
 import json
 import pickle
 import random
@@ -13,6 +14,7 @@ from torch_frontend.comparing import Function, agrees, saved
 
 import ttweave
 from ttweave import CompileError
+from ttweave.frontends.limits import MAX_NESTING
 
 
 class Touch:
@@ -141,3 +143,29 @@ def test_a_damaged_description_compiles_or_is_refused(archive, entry, tmp_path):
         except CompileError:
             refused += 1
     assert refused > 30
+
+
+def test_branches_nest_to_the_limit(tmp_path):
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.neg, torch.cos, (x,))
+
+    x = torch.tensor([3.0, -2.0])
+    archive = saved(Function(function), tmp_path / "m.pt2", x)
+
+    def nested(depth):
+        """Torch cannot export this deep, so the true side is made a copy of the whole graph."""
+
+        def change(text):
+            model = json.loads(text)
+            graph = model["graph_module"]["graph"]
+            whole = copy.deepcopy(graph)
+            for _ in range(depth - 1):
+                (cond,) = [node for node in graph["nodes"] if node["target"].endswith("cond")]
+                graph = cond["inputs"][1]["arg"]["as_graph"]["graph"] = copy.deepcopy(whole)
+            return json.dumps(model)
+
+        return rewritten(archive, tmp_path / f"{depth}.pt2", "models/model.json", change)
+
+    agrees(Function(function), x, source=nested(MAX_NESTING))
+    with pytest.raises(CompileError, match=f"deeper than {MAX_NESTING}"):
+        ttweave.compile(nested(MAX_NESTING + 1))

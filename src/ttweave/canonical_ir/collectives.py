@@ -33,7 +33,7 @@ def _mesh_axes(graph: Graph, groups: Array) -> list[int] | None:
         hint = "; a model that states no count of chips needs the mesh option"
         raise CompileError(
             f"the groups must name each chip of the {mesh_name(graph.mesh)} mesh once, got "
-            f"{str(groups.tolist())[:200]}{hint * (graph.mesh == ONE_CHIP)}"
+            f"{str(groups.tolist())[:200]}{hint if graph.mesh == ONE_CHIP else ''}"
         )
     for axes in ((), (0,), (1,), (0, 1), (1, 0)):
         if sorted(groups.tolist()) == chip_groups(graph.mesh, axes).tolist():

@@ -16,6 +16,13 @@ from ttweave.errors import UNKNOWN, CompileError, Location
 FOLD_LIMIT = 1 << 16
 """Work on constants with more elements than this is left to run once, at load."""
 
+_LONGEST_INLINED_LIST = 1024
+
+
+def largest_inlined(dtype: DType) -> int:
+    """The most elements that a weight of this type may have, to become a constant."""
+    return 1 if dtype.is_float else _LONGEST_INLINED_LIST
+
 
 class Role(enum.Enum):
     INPUT = "input"
@@ -50,7 +57,8 @@ class Value:
     """
 
     __slots__ = (
-        "attrs", "graph", "key", "location", "op", "operands", "queued", "static", "type", "users",
+        "__weakref__", "attrs", "graph", "key", "location", "op", "operands", "queued", "static",
+        "type", "users",
     )  # fmt: skip
     __array_ufunc__ = None  # so that `np.float32(2) * value` reaches `__rmul__`
 
@@ -161,7 +169,8 @@ class Graph:
     """One function. Pure nodes are merged as they are built, and folded if they are constant.
 
     `roots` keeps what the function is run for: its outputs and effects, in order. New nodes take
-    `location`; set it before converting each source op.
+    `location`; set it before converting each source op. While a frontend converts one side of a
+    branch on the data, `condition` is a boolean of rank 0 that says whether that side counts.
 
     Each chip of the `mesh` runs the whole function. All get the same arguments, and the first one's
     results count. Only in lowering do some of them stand for one chip's part; `cuts` has those.
@@ -172,6 +181,7 @@ class Graph:
         self.arguments: list[Value] = []
         self.roots: list[Value] = []
         self.location: Location = UNKNOWN
+        self.condition: Value | None = None
         self.table: dict[tuple[object, ...], Value] = {}
         self.fresh: list[Value] = []
         self.memo: dict[object, Any] = {}  # for rewrites: facts about values, which never change
@@ -200,7 +210,7 @@ class Graph:
         """A named array of the model, which is neither read nor copied. Single numbers and
         short integer lists describe the graph more than they weigh, and become constants."""
         dtype = dtype_of(data.dtype)
-        if data.size <= (1 if dtype.is_float else 1024):
+        if data.size <= largest_inlined(dtype):
             return self.constant(data.copy())
         return self.argument(name, tensor_type(data.shape, dtype), Role.PARAMETER, data)
 

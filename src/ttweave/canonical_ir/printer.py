@@ -16,7 +16,7 @@ from ttweave.canonical_ir.op import Op
 
 
 def _segments(node: Value, optional: int, required: int = 1) -> dict[str, str]:
-    present = [int(i < len(node.operands)) for i in range(required + optional)]
+    present = [1 if i < len(node.operands) else 0 for i in range(required + optional)]
     return {"operandSegmentSizes": str(SPELLINGS["i32 array"](present))}
 
 

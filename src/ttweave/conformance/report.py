@@ -34,8 +34,8 @@ class Report:
         return {
             "cases": len(self.rows),
             "comparable": len(comparable),
-            "same": sum(row.same for row in comparable),
-            "disputed": sum(not (row.same or row.unexplained) for row in comparable),
+            "same": sum(1 for row in comparable if row.same),
+            "disputed": sum(1 for row in comparable if not (row.same or row.unexplained)),
             **{verdict.value: verdicts[verdict] for verdict in Verdict},
         }
 
@@ -43,16 +43,19 @@ class Report:
     def summary(self) -> list[str]:
         n = self.counts
         expressible, different = n["right"] + n["wrong"] + n["refused"], n["comparable"] - n["same"]
-        return [
+        lines = [
             f"{n['cases']} cases, {'on the host' if self.device == 'host' else 'on TT-NN'}: "
             f"{'passed' if self.passes else 'FAILED'}",
             f"Right values in {n['right']} of {expressible} expressible cells; "
             f"{n['inexpressible']} cannot be expressed",
             f"The same TTIR in {n['same']} of the {n['comparable']} cases that several frontends "
             f"express ({n['same'] / max(n['comparable'], 1):.1%})",
-            *[f"The frameworks themselves disagree in {n['disputed']} of the other {different}"]
-            * bool(different),
         ]
+        if different:
+            lines.append(
+                f"The frameworks themselves disagree in {n['disputed']} of the other {different}"
+            )
+        return lines
 
     def __str__(self) -> str:
         width = max(len(row.name) for row in self.rows) + 4

@@ -71,8 +71,9 @@ class Row:
         failures = [
             f"{FRONTENDS[f]}: {cell.detail}" for f, cell in self.cells.items() if cell.failed
         ]
-        differs = len(self.forms.keys() - {""}) > 1
-        return failures + [self.dispute or "the TTIR should be the same"] * differs
+        if len(self.forms.keys() - {""}) > 1:
+            failures.append(self.dispute or "the TTIR should be the same")
+        return failures
 
     def mark(self, frontend: str) -> str:
         """A cell in a word. Where the TTIR differs, cells that agree share a letter."""

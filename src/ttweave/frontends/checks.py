@@ -4,10 +4,9 @@ A check is an effect of the graph, so it stays when the op that asked for it is 
 Lowering decides whether the host or the device makes it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
-from ttweave.canonical_ir import Graph, Value, ops, splat
+from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.builder.indexing import LOOKUPS, index_of
 from ttweave.canonical_ir.op import Op, require
@@ -18,37 +17,18 @@ from ttweave.optimize.bounds import bounds, same_numbers, within
 from ttweave.optimize.driver import substitute
 from ttweave.optimize.matching import rebuilt
 
-_TAKEN = "the condition of the branch that is being converted"
-
-
-def taken(graph: Graph) -> Value | None:
-    """Within a branch on the data: a boolean of rank 0 that says whether it counts."""
-    return graph.memo.get(_TAKEN)
-
-
-@contextmanager
-def branch(condition: Value) -> Iterator[None]:
-    """Every branch runs. What is converted within this one raises only if `condition` holds."""
-    graph = condition.graph
-    outer = taken(graph)
-    graph.memo[_TAKEN] = outer & condition if outer else condition
-    try:
-        yield
-    finally:
-        graph.memo[_TAKEN] = outer
-
 
 def _check(op: Op, value: Value, **attrs: int) -> None:
     """Once for each set of numbers, however many ops use it. A constant is checked at once."""
-    value, memo = same_numbers(value), value.graph.memo
+    value = same_numbers(value)
     if value.op is ops.CONSTANT:
         op.evaluate(value.attrs["value"].array, **attrs)
-    elif (key := (op, value, *attrs.values())) not in memo:
-        memo[key] = op(value, **attrs)
+    elif not any(user.op is op and user.attrs == attrs for user in value.users):
+        op(value, **attrs)
 
 
 def assertion(holds: Value, message: str) -> None:
-    holds = holds | ~condition if (condition := taken(holds.graph)) else holds
+    holds = holds | ~condition if (condition := holds.graph.condition) else holds
     if splat(holds) is False:
         raise CompileError(f"an assertion fails in every call: {message}")
     if splat(holds) is None:
@@ -61,7 +41,7 @@ def index(given: Value, size: int, *, wraps: bool = False) -> Value:
     require(given.dtype.is_integer, "indices must be integers", given.type)
     low = -size if wraps else 0
     if given.size and not within(given, low, size - 1):
-        if condition := taken(given.graph):
+        if condition := given.graph.condition:
             given = tt.where(condition, given, 0)
         _check(CHECK_INDEX, given, low=low, high=size - 1)
     return tt.wrap_index(given, size) if wraps else tt.cast(given, I32)
@@ -91,7 +71,7 @@ def dividing(divide: Callable[[Value, Value], Value]) -> Callable[[Value, Value]
 
     def checked(a: Value, b: Value) -> Value:
         if b.dtype.is_integer and a.size and b.size and _may_be_zero(b):
-            condition = taken(b.graph)
+            condition = b.graph.condition
             _check(CHECK_DIVISOR, tt.where(condition, b, 1) if condition else b)
         return divide(a, b)
 

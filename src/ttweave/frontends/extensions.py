@@ -48,9 +48,7 @@ class Extension:
         results = list(made) if isinstance(made, list | tuple) else [made]
         if not all(isinstance(result, Value) and result.graph is graph for result in results):
             raise CompileError(f"the extension {self.name} must return values, got {made!r:.80}")
-        return (
-            checks.guard_lookups(graph.fresh[before:], results) if checks.taken(graph) else results
-        )
+        return checks.guard_lookups(graph.fresh[before:], results) if graph.condition else results
 
 
 _declared: dict[str, dict[str, Extension]] = {frontend: {} for frontend in EXTENSIBLE}

@@ -4,7 +4,9 @@ from ttweave.canonical_ir.types import DType, Shape, TensorType, tensor_type
 from ttweave.errors import CompileError
 
 MAX_TEXT_BYTES = 1 << 30
-MAX_NESTING = 64
+MAX_NESTING = 100
+"""How deep calls, branches, loops, brackets and expressions may nest, in every frontend. Readers
+recurse on them, so each level may take only a few of Python's 1,000 stack frames."""
 MAX_OPERATIONS = 1_000_000
 MAX_RANK = 16
 MAX_AXIS = (1 << 31) - 1

@@ -1,11 +1,10 @@
 """Strips attention of its operands' scales, of repeated heads and of a causal mask."""
 
-from typing import Any
-
 import numpy as np
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.optimize.analyses import once_per_value
 from ttweave.optimize.attention import behind_views, scale_as_meant, viewed
 from ttweave.optimize.attention_scores import HIDES, known_mask
 from ttweave.optimize.driver import Rules
@@ -105,18 +104,16 @@ def constant_mask(node: Value) -> Value | None:
     *tensors, mask = node.operands
     if mask.op is ops.BROADCAST:
         return node.op(*tensors, mask.operands[0], **node.attrs)
-    memo, tokens, keys = node.graph.memo, node.shape[2], tensors[1].shape[2]
-    content = mask.attrs["value"] if mask.op is ops.CONSTANT else mask  # a layer may rebuild it
-    if (key := ("causal", content, tokens, keys)) not in memo:
-        memo[key] = _causality(known_mask(mask), tokens, keys)
-    if (causal := memo[key]) is None:
+    if (causal := _causality(mask, node.shape[2], tensors[1].shape[2])) is None:
         return None
     return node.op(*tensors, is_causal=causal, scale=node.attrs["scale"])
 
 
-def _causality(mask: Any, tokens: int, keys: int) -> bool | None:
-    """A few rows at a time, since a mask for long sequences is large."""
-    if mask is None:
+@once_per_value
+def _causality(value: Value, tokens: int, keys: int) -> bool | None:
+    """True if the mask hides just the later keys, False if it hides none, and otherwise None.
+    It looks at a few rows at a time, since a mask for long sequences is large."""
+    if (mask := known_mask(value)) is None:
         return None
     if not mask.any():
         return False

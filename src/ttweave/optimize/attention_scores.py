@@ -9,6 +9,7 @@ import numpy as np
 from ttweave.canonical_ir import Value, known, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import DType, Shape
+from ttweave.optimize.analyses import once_per_value
 from ttweave.optimize.matching import narrowed, scaled
 
 HIDES = -9.9e3
@@ -26,12 +27,10 @@ class Step(NamedTuple):
     source: Value
 
 
+@once_per_value
 def known_mask(value: Value) -> Any:
     """Layers share their mask, so it is evaluated once."""
-    memo = value.graph.memo
-    if ("known", value) not in memo:
-        memo["known", value] = known(value)
-    return memo["known", value]
+    return known(value)
 
 
 def is_view(value: Value) -> bool:

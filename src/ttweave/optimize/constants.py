@@ -2,7 +2,8 @@
 from `--weights`, has even an epsilon as a weight."""
 
 from ttweave.canonical_ir import Graph, Role, Value, ops
-from ttweave.optimize.driver import substitute
+from ttweave.canonical_ir.graph import largest_inlined
+from ttweave.optimize.driver import substitute_all
 
 
 def _has_values(argument: Value) -> bool:
@@ -12,12 +13,14 @@ def _has_values(argument: Value) -> bool:
 
 def inline_small_weights(graph: Graph) -> None:
     """Makes constants of the weights that `Graph.weight` would have made constants."""
+    inlined = []
     for argument in graph.arguments:
         weight = argument.attrs["argument"]
-        is_small = argument.size <= (1 if argument.dtype.is_float else 1024)
+        is_small = argument.size <= largest_inlined(argument.dtype)
         if is_small and weight.is_fixed and argument.users:
             graph.compiled_in.add(weight.name)
-            substitute(argument, graph.constant(weight.data.copy()))
+            inlined.append((argument, graph.constant(weight.data.copy())))
+    substitute_all(inlined)
 
 
 def drop_unused_weights(graph: Graph) -> None:

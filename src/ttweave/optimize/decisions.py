@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttweave.canonical_ir import Value, known, ops, splat
+from ttweave.optimize.analyses import once_per_value
 
 _STARTS_A_LAYER = {ops.MATMUL, ops.LINEAR, ops.CONV2D, ops.ATTENTION}
 _COMPARISONS = {ops.EQ, ops.NE, ops.LT, ops.LE}
@@ -217,16 +218,13 @@ def _are_opposite(a: Value, b: Value, sign: int) -> bool:
     return bool(a_signs) and any(-sign * each in a_signs for each in _large_signs(b))
 
 
+@once_per_value
 def _large_signs(leaf: Value) -> set[int]:
     """The signs of the large, finite numbers in a constant or a weight."""
-    memo = leaf.graph.memo
-    if (key := ("large signs", leaf)) not in memo:
-        array = leaf.attrs["argument"].data if leaf.op is ops.ARGUMENT else known(leaf)
-        numbers = np.zeros(0) if array is None else array.astype(np.float32)
-        large = numbers[np.isfinite(numbers) & (np.abs(numbers) >= _LARGE_OFFSET)]
-        memo[key] = {sign for sign in (1, -1) if (large * sign > 0).any()}
-    signs: set[int] = memo[key]
-    return signs
+    array = leaf.attrs["argument"].data if leaf.op is ops.ARGUMENT else known(leaf)
+    numbers = np.zeros(0) if array is None else array.astype(np.float32)
+    large = numbers[np.isfinite(numbers) & (np.abs(numbers) >= _LARGE_OFFSET)]
+    return {sign for sign in (1, -1) if (large * sign > 0).any()}
 
 
 def pass_on(cares: dict[Value, Care], old: Value, new: Value) -> None:

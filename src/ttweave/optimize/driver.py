@@ -16,6 +16,9 @@ type Rule = Callable[[Value], Value | Mapping[Value, Value] | None]
 """Looks at a node, and returns an equal value built from its operands, or None. One that replaces
 several nodes at once returns a mapping. Nodes that it builds and does not use are dropped."""
 
+type _Positions = dict[Value, dict[Value, list[int]]]
+"""For each node with many operands, where each operand stands among them."""
+
 
 class Rules:
     """Rules by the op at their root, tried in the order of definition. Sets add up with `+`."""
@@ -75,6 +78,7 @@ def _apply_rules(
 ) -> dict[Value, Care]:
     """Empties the stack. Returns the nodes on which a rule was refused, each with its care."""
     by_op, refused = rules.by_op, {}
+    positions: _Positions = {}
     while stack:
         node = stack.pop()
         node.queued = False
@@ -101,11 +105,11 @@ def _apply_rules(
             for old, new in pairs:
                 if old in cares:
                     pass_on(cares, old, new)
-                _redirect(old, new, stack)
+                _redirect(old, new, stack, positions)
             erased: list[Value] = []
             for old, _ in pairs:
                 _erase(old, stack, erased)
-            if len(erased) > (not node.op.moves):
+            if len(erased) > (0 if node.op.moves else 1):  # more than the node itself
                 _credit(erased, node)
             _settle(graph, stack)
     return refused
@@ -124,7 +128,14 @@ def _joined_names(ops: tuple[str, ...]) -> str:
 
 def substitute(old: Value, new: Value) -> None:
     """Makes the users of `old` read `new`. The next `rewrite` merges and folds them."""
-    _redirect(old, new, [])
+    _redirect(old, new, [], None)
+
+
+def substitute_all(pairs: Iterable[tuple[Value, Value]]) -> None:
+    """`substitute` for each (old, new) in turn, in linear time even if one node reads them all."""
+    positions: _Positions = {}
+    for old, new in pairs:
+        _redirect(old, new, [], positions)
 
 
 def repoint(root: Value, value: Value) -> None:
@@ -170,11 +181,10 @@ def _queue(node: Value, stack: list[Value]) -> None:
         stack.append(node)
 
 
-def _replace_among_many(user: Value, old: Value, new: Value) -> None:
+def _replace_among_many(user: Value, old: Value, new: Value, positions: _Positions) -> None:
     """Keeps an index of the operands' positions, so that replacing all of them stays linear."""
-    memo = user.graph.memo
-    if (places := memo.get(("places", user))) is None:
-        places = memo["places", user] = {}
+    if (places := positions.get(user)) is None:
+        places = positions[user] = {}
         for position, operand in enumerate(user.operands):
             places.setdefault(operand, []).append(position)
     for position in places.pop(old):
@@ -182,12 +192,12 @@ def _replace_among_many(user: Value, old: Value, new: Value) -> None:
         places.setdefault(new, []).append(position)
 
 
-def _redirect(old: Value, new: Value, stack: list[Value]) -> None:
+def _redirect(old: Value, new: Value, stack: list[Value], positions: _Positions | None) -> None:
     assert new.type == old.type, f"a rewrite turned {old} into {new}"
     for user in old.users:
         _unfile(user)
-        if len(user.operands) > _WIDE:
-            _replace_among_many(user, old, new)
+        if len(user.operands) > _WIDE and positions is not None:
+            _replace_among_many(user, old, new, positions)
         else:
             user.operands = [new if operand is old else operand for operand in user.operands]
         new.users[user] = None

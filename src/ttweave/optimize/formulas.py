@@ -4,20 +4,23 @@ The function is at least as accurate as the formula.
 """
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
-from ttweave.canonical_ir.types import BF16, F16, F32, Array, DType
+from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.types import BF16, F16, F32, Array, DType, tensor_type
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private, scaled
 
 RULES = Rules()
 
 _LONGEST_EXPANSION = 512  # nodes
+_REMEMBERED_EXPANSIONS = 32
 _ERFC_TOLERANCES = {F32: (3e-5, 1e-37), BF16: (2**-9, 1e-37), F16: (2**-11, 2**-25)}
 
 
@@ -123,14 +126,42 @@ def _probes(constants: list[float]) -> Array:
     return np.concatenate([positive, -positive])
 
 
-def _computes_erfc(nodes: list[Value], x: Value, kept: DType) -> bool:
-    """Whether it is right to the digits and the range of the type that it is `kept` in."""
-    probes = _probes([splat(node) for node in nodes if not node.operands])
-    arrays = {x: probes}
-    for node in nodes:
-        arrays[node] = node.op.compute([arrays[o] for o in node.operands], node.attrs, node.type)
-    wanted = ops.ERFC.compute([probes], {}, x.type)
-    return bool(np.allclose(arrays[nodes[-1]], wanted, *_ERFC_TOLERANCES[kept], equal_nan=True))
+class _Step(NamedTuple):
+    """A node of a formula, apart from its graph. `operands` are positions among the steps, with the
+    formula's variable at 0 and the first step at 1. A constant has only its `number`."""
+
+    op: Op
+    dtype: DType
+    number: float | None
+    attrs: tuple[tuple[str, Any], ...]
+    operands: tuple[int, ...]
+
+
+def _steps(root: Value, x: Value) -> tuple[_Step, ...]:
+    nodes = post_order([root], [x])
+    places = {node: place for place, node in enumerate([x, *nodes])}
+    return tuple(
+        _Step(n.op, n.dtype, None, (*n.attrs.items(),), (*map(places.__getitem__, n.operands),))
+        if n.operands
+        else _Step(n.op, n.dtype, splat(n), (), ())
+        for n in nodes
+    )
+
+
+@lru_cache(_REMEMBERED_EXPANSIONS)
+def _computes_erfc(steps: tuple[_Step, ...], kept: DType) -> bool:
+    """Whether it is right to the digits and the range of the type that it is `kept` in.
+    Every layer repeats the formula, so the answer is cached."""
+    probes = _probes([step.number for step in steps if step.number is not None])
+    arrays = [probes]
+    for op, dtype, number, attrs, operands in steps:
+        if operands:
+            inputs = [arrays[place] for place in operands]
+            arrays.append(op.compute(inputs, dict(attrs), tensor_type(probes.shape, dtype)))
+        else:
+            arrays.append(np.array([number], dtype.numpy))
+    wanted = ops.ERFC.compute([probes], {}, tensor_type(probes.shape, F32))
+    return bool(np.allclose(arrays[-1], wanted, *_ERFC_TOLERANCES[kept], equal_nan=True))
 
 
 def _is_formula_of(root: Value, x: Value) -> bool:
@@ -159,14 +190,9 @@ def expanded_erfc(node: Value) -> Value | None:
     x = x.operands[0] if x.op is ops.ABS else x
     if x.type is not node.type or x.dtype is not F32 or not _is_formula_of(node, x):
         return None
-    nodes, memo = post_order([node], [x]), node.graph.memo
-    places = {each: place for place, each in enumerate([x, *nodes])}
-    steps = [(n.op, splat(n), *n.attrs.values(), *map(places.get, n.operands)) for n in nodes]
     casts = {user.dtype if user.op is ops.TYPECAST else F32 for user in node.users}
     kept = casts.pop() if casts in ({BF16}, {F16}) else F32
-    if (key := ("erfc", kept, *steps)) not in memo:  # layers repeat it
-        memo[key] = _computes_erfc(nodes, x, kept)
-    return tt.erfc(x) if memo[key] else None
+    return tt.erfc(x) if _computes_erfc(_steps(node, x), kept) else None
 
 
 def _against_zero(test: Value, x: Value) -> bool | None:

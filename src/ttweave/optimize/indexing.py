@@ -35,10 +35,10 @@ def ranges_apart(node: Value) -> Value | None:
     if node.op in (ops.MAXIMUM, ops.MINIMUM):
         smaller, larger = (a, b) if a_high <= b_low else (b, a)
         return tt.broadcast_to(larger if node.op is ops.MAXIMUM else smaller, node.shape)
-    strict = node.op is ops.LT  # ranges that touch decide only one of < and <=
-    if a_high + strict <= b_low:
+    gap = 1 if node.op is ops.LT else 0  # ranges that touch decide only one of < and <=
+    if a_high + gap <= b_low:
         return tt.full_like(node, True)
-    return tt.full_like(node, False) if b_high < a_low + strict else None
+    return tt.full_like(node, False) if b_high < a_low + gap else None
 
 
 @RULES.on(CHECK_INDEX, CHECK_DIVISOR)

@@ -101,12 +101,13 @@ def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
     left, right = ([a for a, size in enumerate(shape) if size > 1] for shape in (before, after))
     groups = []
     while left:
-        group = [left.pop(0)], [right.pop(0)]
-        while excess := math.prod(before[a] for a in group[0]) - math.prod(
-            after[a] for a in group[1]
-        ):
-            group[excess > 0].append((right if excess > 0 else left).pop(0))
-        groups.append(group)
+        ins, outs = [left.pop(0)], [right.pop(0)]
+        while excess := math.prod(before[a] for a in ins) - math.prod(after[a] for a in outs):
+            if excess > 0:
+                outs.append(right.pop(0))
+            else:
+                ins.append(left.pop(0))
+        groups.append((ins, outs))
     return groups
 
 

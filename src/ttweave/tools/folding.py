@@ -25,7 +25,11 @@ def fold(keys: Sequence[object]) -> list[Section]:
                 if length * (repeats - 1) > best.length * (best.repeats - 1):
                     best = Section(start, length, repeats)
         if best.repeats > 1:
-            sections += [Section(plain, start - plain, 1)] * (start > plain) + [best]
+            if start > plain:
+                sections.append(Section(plain, start - plain, 1))
+            sections.append(best)
             plain = start + best.length * best.repeats
         start += best.length * best.repeats
-    return sections + [Section(plain, start - plain, 1)] * (start > plain)
+    if start > plain:
+        sections.append(Section(plain, start - plain, 1))
+    return sections

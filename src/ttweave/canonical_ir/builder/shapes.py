@@ -187,7 +187,11 @@ def tile(x: Value, counts: Sequence[int]) -> Value:
     """The whole of `x`, `counts[i]` times along axis i, as `numpy.tile`."""
     x = reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
     sizes = list(zip((1,) * (x.rank - len(counts)) + ints(counts), x.shape, strict=True))
-    axes = [each for count, size in sizes for each in [(1, count)] * (count != 1) + [(size, size)]]
+    axes: list[tuple[int, int]] = []
+    for count, size in sizes:
+        if count != 1:
+            axes.append((1, count))
+        axes.append((size, size))
     spread = broadcast_to(reshape(x, [own for own, _ in axes]), [wide for _, wide in axes])
     return reshape(spread, [count * size for count, size in sizes])
 
@@ -208,7 +212,7 @@ def pad(
         fill = fixed
     for axis, gap in enumerate(interior or ()):
         if gap and (size := x.shape[axis]) > 1:
-            gaps = [(0, gap * (other == axis + 1)) for other in range(x.rank + 1)]
+            gaps = [(0, gap if other == axis + 1 else 0) for other in range(x.rank + 1)]
             spread = pad(unsqueeze(x, axis + 1), gaps, fill)
             x = slice_axis(
                 reshape(spread, replaced(x.shape, axis, size * (gap + 1))), axis, 0, -gap

@@ -37,7 +37,7 @@ def _with_number(name: str, number: float, *, left: bool = False) -> Case:
         return lambda x: function(number, x) if left else function(x, number)
 
     jax, in_torch, forge = map(bound, _BINARY[name])
-    return Case(f"{name}_number{'_left' * left}", [POSITIVE], jax, in_torch, forge)
+    return Case(f"{name}_number{'_left' if left else ''}", [POSITIVE], jax, in_torch, forge)
 
 
 def _power(exponent: float) -> Case:

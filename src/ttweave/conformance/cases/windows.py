@@ -68,7 +68,7 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> Case:  # fmt: skip
     """JAX has no ceil mode; its users pad the far edges."""
-    slide = _slide(window, stride, padding, overhang=ceil_mode)
+    slide = _slide(window, stride, padding, overhang=1 if ceil_mode else 0)
     gaps = (1, 1, dilation, dilation)
     how = {"kernel_size": window, "stride": stride, "dilation": dilation, "ceil_mode": ceil_mode}
     return Case(

@@ -69,7 +69,8 @@ def conv_transpose(
     """As `convolution`, with Torch's and ONNX's weight: I, O/groups, spatial...."""
     inputs, outputs, *kernel = weight.shape
     weight = tt.flip(weight, range(2, weight.rank))
-    grouped = tt.reshape(weight, [groups] * (groups > 1) + [inputs // groups, outputs, *kernel])
+    group_axis = [groups] if groups > 1 else []
+    grouped = tt.reshape(weight, [*group_axis, inputs // groups, outputs, *kernel])
     weight = tt.transpose(grouped, -weight.rank, 1 - weight.rank)
     weight = tt.reshape(weight, [groups * outputs, inputs // groups, *kernel])
     reach = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]

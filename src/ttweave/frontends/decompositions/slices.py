@@ -51,7 +51,9 @@ def find_places(
         tt.unsqueeze(indices, -1) if vector_axis == indices.rank else indices, vector_axis, -1
     )
     batch, starts, inside = indices.shape[:-1], {}, None
-    partners = {axis: partner - (partner > vector_axis) for axis, partner in paired.items()}
+    partners = {
+        axis: partner - 1 if partner > vector_axis else partner for axis, partner in paired.items()
+    }
     for axis, partner in partners.items():
         starts[axis] = tt.iota(x.graph, batch, partner)
     for component, axis in enumerate(indexed):

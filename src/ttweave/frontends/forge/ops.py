@@ -185,7 +185,7 @@ def pad(
 ) -> Value:
     """Left, right, and then top, bottom: the last spatial axis comes first."""
     names: dict[int | str, str] = dict(enumerate(PAD_MODES))
-    mode, last = names.get(mode, mode), x.rank - 1 - channel_last
+    mode, last = names.get(mode, mode), x.rank - 2 if channel_last else x.rank - 1
     require(mode in PAD_MODES, f"the mode must be one of {', '.join(PAD_MODES)}", mode)
     fits = len(padding) in (2, 4) and len(padding) // 2 <= last + 1
     require(fits, "pad needs two widths, or four", list(padding), x.type)

@@ -103,7 +103,10 @@ class Scanner:
         start, depth = self.at, 0
         for found in _BRACKET.finditer(self.text, start):
             mark = found[0]
-            depth += (mark in "<(") - (mark in ">)")
+            if mark in "<(":
+                depth += 1
+            elif mark in ">)":
+                depth -= 1
             if not depth:
                 self.move(found.end())
                 return self.text[start + 1 : found.start()]

@@ -7,9 +7,7 @@ import onnx
 from onnx import AttributeProto
 
 from ttweave.errors import CompileError, Location
-
-MAX_NESTING = 30
-"""How deep subgraphs and calls may nest."""
+from ttweave.frontends.limits import MAX_NESTING
 
 
 def domain_name(domain: str) -> str:

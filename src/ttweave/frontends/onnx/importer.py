@@ -1,7 +1,6 @@
 """Walks a model's nodes and builds the graph. Calls, branches and loops are inlined."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,9 +10,9 @@ from onnx import AttributeProto
 
 from ttweave.canonical_ir import Graph, Value
 from ttweave.errors import CompileError, Location, unsupported
-from ttweave.frontends import checks
+from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.onnx import converters, functions  # noqa: F401 (converters register)
-from ttweave.frontends.onnx.bodies import MAX_NESTING, Attribute, Body, Node, domain_name
+from ttweave.frontends.onnx.bodies import Attribute, Body, Node, domain_name
 from ttweave.frontends.onnx.functions import OLDEST_OPSET, Function
 from ttweave.frontends.onnx.registry import Call, Converter, Item, Stored, describe, find_converter
 from ttweave.frontends.onnx.tensors import Narrow, Storage, check_shape, holder
@@ -232,15 +231,14 @@ class _Closure:
         self._captured = {name: names[name] for name in body.free}
         self.output_types = body.output_types
 
-    def __call__(self, *inputs: Item, guard: Value | None = None, runs: int = 1) -> list[Item]:
+    def __call__(self, *inputs: Item, runs: int = 1) -> list[Item]:
         body, outer, graph = self._body, self._scope, self._importer.graph
         if len(inputs) != len(body.inputs):
             raise CompileError(f"its graph takes {len(body.inputs)} inputs, not {len(inputs)}")
         scope = replace(outer, runs=outer.runs * runs, depth=outer.depth + 1)
         names = self._captured | dict(zip(body.inputs, inputs, strict=True))
         location = graph.location
-        with checks.branch(guard) if guard else nullcontext():
-            results = self._importer._run(body, names, scope)
+        results = self._importer._run(body, names, scope)
         graph.location = location
         return _present(results)
 

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes, read_text
+from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.onnx.tensors import OWN_FILE, Storage
 
-MAX_TEXT_NESTING = 100
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in ModelProto, GraphProto, TensorProto
 _SMALL_TENSOR = 4096
 _SYNTAX_ERRORS = (onnx.parser.ParseError, text_format.Error, json_format.Error)
@@ -68,9 +68,9 @@ def _from_text(text: str, parse: Callable[[str], onnx.ModelProto], origin: objec
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # The parsers recurse, and ONNX's own would overflow the native stack.
     marks = re.findall(r'"(?:[^"\\]|\\.)*"|#.*|([({\[])|([)}\]])', text)
-    depths = accumulate(bool(opens) - bool(closes) for opens, closes in marks)
-    if max(depths, default=0) > MAX_TEXT_NESTING:
-        raise CompileError(f"{origin} nests more than {MAX_TEXT_NESTING} deep")
+    depths = accumulate(1 if opens else -1 for opens, closes in marks if opens or closes)
+    if max(depths, default=0) > MAX_NESTING:
+        raise CompileError(f"{origin} nests more than {MAX_NESTING} deep")
     try:
         return parse(text)
     except (*_SYNTAX_ERRORS, DecodeError, ValueError, IndexError, RuntimeError) as error:

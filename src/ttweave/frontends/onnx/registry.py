@@ -41,8 +41,8 @@ class Subgraph(Protocol):
 
     output_types: Sequence[onnx.TypeProto]
 
-    def __call__(self, *inputs: Item, guard: Value | None = None, runs: int = 1) -> list[Item]:
-        """Inlines it. It matters only where `guard` holds, and this is one of `runs` like calls."""
+    def __call__(self, *inputs: Item, runs: int = 1) -> list[Item]:
+        """Inlines it. This is one of `runs` like calls."""
 
 
 @dataclass(slots=True)

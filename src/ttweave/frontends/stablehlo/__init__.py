@@ -64,7 +64,6 @@ def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
             graph.output(chips.joined(value) if presharded else value, name or None)
     for position, value in zip(source.written, results[count:], strict=True):
         graph.update(arguments[len(source.leading) + position], value)
-    graph.memo.clear()
     return graph
 
 

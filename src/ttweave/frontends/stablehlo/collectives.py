@@ -180,5 +180,6 @@ def collective_broadcast(
 
 @converts("replica_id", "partition_id")
 def process_id(site: Site) -> Value:
-    numbers = np.indices(_process_grid(site).shape)[int(site.step.name.endswith("partition_id"))]
+    replicas, partitions = np.indices(_process_grid(site).shape)
+    numbers = partitions if site.step.name.endswith("partition_id") else replicas
     return collectives.by_chip(site.graph, numbers.ravel().astype(U32.numpy))

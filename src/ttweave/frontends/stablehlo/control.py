@@ -5,6 +5,7 @@ from typing import Any
 from ttweave.canonical_ir import Value, known
 from ttweave.canonical_ir import builder as tt
 from ttweave.errors import CompileError
+from ttweave.frontends import branches
 from ttweave.frontends.stablehlo.converter import CONVERTERS, Site, converts
 from ttweave.frontends.stablehlo.pointwise import CHLO
 
@@ -61,7 +62,9 @@ def while_(site: Site, *carried: Any) -> Any:
 
 
 def _chosen(site: Site, takes: list[Value]) -> list[Any]:
-    """The results of the first branch whose condition holds, or else of the last branch."""
+    """The results of the first branch whose condition holds, or else of the last branch.
+
+    StableHLO's ops neither raise nor write, so a branch need not know its condition."""
     conditions = [known(condition) for condition in takes]
     if all(condition is not None for condition in conditions):
         return site.run([*map(bool, conditions), True].index(True))
@@ -69,7 +72,7 @@ def _chosen(site: Site, takes: list[Value]) -> list[Any]:
     results = site.run(len(takes))
     for branch in reversed(range(len(takes))):
         pairs = zip(site.run(branch), results, strict=True)
-        results = [tt.where(takes[branch], a, b) if isinstance(a, Value) else a for a, b in pairs]
+        results = [branches.select(takes[branch], a, b) for a, b in pairs]
     if len(site.graph.roots) > effects:
         raise CompileError(
             "a branch on the data has a side effect, which cannot be made conditional"

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from ttweave.canonical_ir import Graph, Value, known, ops
 from ttweave.canonical_ir.types import DType, Shape, ints, tensor_type
 from ttweave.errors import CompileError, Location, unsupported
-from ttweave.frontends.stablehlo.steps import MAX_NESTING, Block, Reader, Step
+from ttweave.frontends.limits import MAX_NESTING
+from ttweave.frontends.stablehlo.steps import Block, Reader, Step
 
 MAX_STEPS = 5_000_000
 
@@ -94,6 +95,7 @@ class Importer:
         self.reader = reader
         self.graph = graph
         self.values: dict[int, Any] = {}
+        self.constants: dict[int, Value] = {}  # by the identity of their attribute
         self.shardings: dict[int, Any] = {}  # what GSPMD's annotation says of a value
         self.replicas = 1  # the graph's chips are so many replicas, each of several partitions
         self.mapping = False

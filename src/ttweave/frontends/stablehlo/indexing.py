@@ -125,7 +125,9 @@ def scatter(
         return tt.reshape(update, (index.size, *row_shape))
 
     slabs = [tt.permute(cut_to_window(target, window, places), places.order) for target in targets]
-    tables = [tt.pad_axis(tt.reshape(slab, (rows, *row_shape)), 0, 0, int(spare)) for slab in slabs]
+    tables = [
+        tt.pad_axis(tt.reshape(slab, (rows, *row_shape)), 0, 0, 1 if spare else 0) for slab in slabs
+    ]
     tables = _write(site, tables, index, list(map(as_rows, updates)), unique_indices)
     return [
         _over(

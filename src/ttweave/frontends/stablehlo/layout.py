@@ -70,7 +70,7 @@ def _best_fit(chips: int, groupings: list[Array]) -> Mesh:
 
     def fit(mesh: Mesh) -> int:
         lines = [chip_groups(mesh, axes).tolist() for axes in ([0], [1], [0, 1], [1, 0])]
-        return sum(groups in lines for groups in listed)
+        return sum(1 for groups in listed if groups in lines)
 
     return max(
         [(rows, chips // rows) for rows in range(1, chips + 1) if chips % rows == 0], key=fit

@@ -132,11 +132,10 @@ def reduce_precision(_: Site, x: Value, *, exponent_bits: int, mantissa_bits: in
 
 @converts("constant", "chlo.constant")
 def constant(site: Site, *, value: Any) -> Value:
-    made = site.graph.memo
-    if (key := ("constant", id(value))) not in made:  # the reader keeps each attribute alive
-        made[key] = site.graph.constant(value)
-    found: Value = made[key]
-    return found
+    constants = site.importer.constants
+    if id(value) not in constants:  # the reader keeps each attribute alive
+        constants[id(value)] = site.graph.constant(value)
+    return constants[id(value)]
 
 
 @converts("chlo.constant_like")

@@ -13,6 +13,7 @@ from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.files import decode_text, read_bytes
+from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.stablehlo.steps import new_context
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 _BYTECODE = b"ML\xefR"
 _STRING_OR_COMMENT = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"|//.*')
-_MAX_BRACKETS = 1000  # MLIR's parser recurses, and would overflow the stack
+_LONGEST_DETAIL = 500  # characters of the parser's message
+_MAX_BRACKETS = 10 * MAX_NESTING
+"""MLIR's parser recurses, and would overflow the stack. A region takes several brackets."""
 
 
 class Source(NamedTuple):
@@ -100,7 +103,8 @@ def _parse(content: bytes, origin: str) -> Any:
         return _stablehlo.deserialize_portable_artifact(context, content)
     except (ir.MLIRError, ValueError) as error:
         lines = str(error).splitlines()
-        detail = re.sub(r'^error: "-":', "line ", lines[len(lines) > 1])[:500]
+        reason = lines[1] if len(lines) > 1 else lines[0]
+        detail = re.sub(r'^error: "-":', "line ", reason)[:_LONGEST_DETAIL]
         raise CompileError(f"{origin} is not valid StableHLO: {detail}") from None
 
 
@@ -109,7 +113,7 @@ def _from_export(exported: Any, origin: str) -> Source:
 
     platforms = list(exported.platforms)
     chosen = np.int32(platforms.index("cpu") if "cpu" in platforms else 0)
-    leading = [chosen] * (len(platforms) > 1)
+    leading = [chosen] if len(platforms) > 1 else []
     inputs: list[Any] = [
         (None, [size if isinstance(size, int) else str(size) for size in shape], dtype)
         for shape, dtype in (keys.data_type(aval.shape, aval.dtype) for aval in exported.in_avals)

@@ -15,9 +15,8 @@ from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _sdy, _stablehlo
 
 from ttweave.canonical_ir.types import DTYPES, Array, DType
 from ttweave.errors import CompileError, Location
+from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.stablehlo.shardings import NamedMesh, read_groups, read_shardy
-
-MAX_NESTING = 100
 
 
 class Type(NamedTuple):

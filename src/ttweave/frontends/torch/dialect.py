@@ -101,7 +101,7 @@ class _Reader:
         for port in ports:
             name = re.sub(r"\W", "_", port.name[1:])
             self.location = Location("input", name)
-            if not (recorded := _recorded(port.type, f"{'arg' * name.isdigit()}{name}")):
+            if not (recorded := _recorded(port.type, f"arg{name}" if name.isdigit() else name)):
                 raise CompileError(f"it needs a tensor type with a rank, not {port.type[:80]}")
             if port.name in bindings:
                 recorded = recorded._replace(shape=self._bound_shape(*bindings[port.name]))

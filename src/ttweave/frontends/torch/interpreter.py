@@ -10,7 +10,6 @@ from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, tensor_type
 from ttweave.errors import CompileError, Location
-from ttweave.frontends import checks
 from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.torch import operators
 from ttweave.frontends.torch.arrays import TO_TORCH, from_torch
@@ -248,8 +247,8 @@ class Interpreter:
         new = convert(result.read(), old.dtype)
         if new.shape != old.shape:  # Torch resizes an `out` that does not fit
             return self.tensor(new)  # type: ignore[no-any-return]
-        taken = checks.taken(self.graph)
-        target.write(tt.where(taken, new, old) if taken else new)
+        condition = self.graph.condition
+        target.write(tt.where(condition, new, old) if condition else new)
         return target
 
     def _expand(self, operator: Operator, bound: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F32, I64
 from ttweave.errors import CompileError
-from ttweave.frontends import checks
+from ttweave.frontends import branches, checks
 from ttweave.frontends.torch.arrays import TO_TORCH, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
 from ttweave.frontends.torch.expressions import FUNCTIONS
@@ -142,7 +142,7 @@ def assert_metadata(
 
 def _emit(machine: Interpreter, pieces: Sequence[str | Value]) -> None:
     """A print shows one tensor at most, so each further one starts a new line."""
-    if checks.taken(machine.graph):
+    if machine.graph.condition:
         raise CompileError(
             "printing in a branch that depends on the data; move it out of the branch"
         )
@@ -221,14 +221,16 @@ def cond(machine: Interpreter, predicate: Any, yes: Block, no: Block, args: Sequ
     for argument in args:  # a view must not catch up with its base under one branch's condition
         if isinstance(argument, Tensor):
             argument.read()
-    branches = []
-    for block, condition in [(yes, taken), (no, ~taken)]:
-        with checks.branch(condition):
-            results = machine.run(block, args)
-            branches.append([r if r is None else _value(machine, r) for r in results])
-    for a, b in zip(*branches, strict=True):
-        require(a is b or a.type is b.type, "the result's shape depends on the branch taken", a, b)
-    return machine.tensor([a and tt.where(taken, a, b) for a, b in zip(*branches, strict=True)])
+
+    def side(block: Block) -> branches.Side:
+        return lambda: [r if r is None else _value(machine, r) for r in machine.run(block, args)]
+
+    return machine.tensor(branches.both_sides(taken, side(yes), side(no), _either))
+
+
+def _either(taken: Value, a: Any, b: Any) -> Any:
+    require(a is b or a.type is b.type, "the result's shape depends on the branch taken", a, b)
+    return branches.select(taken, a, b)
 
 
 @special("higher_order.scan")

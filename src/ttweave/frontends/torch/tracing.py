@@ -48,7 +48,10 @@ def decompose(operator: Operator, bound: dict[str, Any]) -> tuple[Trace, list[Te
 
 def _slots(keys: tuple[Any, ...]) -> Iterator[_Slot]:
     for kind, content, *_ in keys:
-        yield from _slots(content) if kind is list else [content] * (kind is Tensor)
+        if kind is list:
+            yield from _slots(content)
+        elif kind is Tensor:
+            yield content
 
 
 def _arguments(keys: tuple[Any, ...], tensors: Iterator[Any]) -> list[Any]:

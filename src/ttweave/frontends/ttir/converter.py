@@ -72,7 +72,7 @@ class Converter:
         self.function, self.aliases, self.broadcasts = function, aliases, broadcasts
         parameters = inspect.signature(function).parameters.values()
         operands = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self.fewest = sum(p.default is p.empty for p in operands)
+        self.fewest = sum(1 for p in operands if p.default is p.empty)
         is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         self.most = float("inf") if is_variadic else len(operands)
         keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from ttweave.canonical_ir import Graph, Value, known
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I64, Array
 from ttweave.errors import CompileError
+from ttweave.frontends import branches
 from ttweave.frontends.onnx.registry import (
     Call,
     Ints,
@@ -59,7 +61,8 @@ def _either(flag: Value, a: Item, b: Item) -> Item:
             f"a result is {describe(a)} or {describe(b)} depending on {{}}, but every shape must "
             "be static; make the condition a constant",
         )
-    return tt.where(flag, a, b)
+    selected: Value = branches.select(flag, a, b)
+    return selected
 
 
 @converts("If")
@@ -67,8 +70,7 @@ def branch(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) ->
     flag = _flag(condition)
     if (taken := _decided(flag)) is not None:
         return tuple(then_branch() if taken else else_branch())
-    pairs = zip(then_branch(guard=flag), else_branch(guard=~flag), strict=True)
-    return tuple(_either(flag, a, b) for a, b in pairs)
+    return tuple(branches.both_sides(flag, then_branch, else_branch, _either))
 
 
 @converts("Loop")
@@ -96,7 +98,8 @@ def loop(
         runs = count if count and (steady or guard) else 1
         check_steps(max(runs, iteration + 1))
         number = graph.constant(iteration, I64)
-        again, *results = body(number, running, *state, guard=guard, runs=runs)
+        with branches.only_if(guard) if guard else nullcontext():
+            again, *results = body(number, running, *state, runs=runs)
         for scan, result in zip(scans, results[len(state) :], strict=True):
             scan.append(result)
         pairs = zip(results[: len(state)], state, strict=True)

@@ -10,7 +10,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F32, U8
 from ttweave.frontends import checks
-from ttweave.frontends.decompositions import special
+from ttweave.frontends.decompositions import activations, special
 from ttweave.frontends.onnx.registry import Item, Stored, choose, converts, one_of
 from ttweave.frontends.onnx.tensors import Narrow, element_type
 
@@ -75,7 +75,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "LessOrEqual": operator.le,
     "Mul": operator.mul,
     "Or": operator.or_,
-    "PRelu": lambda x, slope: tt.where(x < 0, x * slope, x),
+    "PRelu": lambda x, slope: activations.leaky_relu(x, slope, scales_zero=False),
     "Sub": operator.sub,
     "Xor": operator.xor,
 }
@@ -185,7 +185,7 @@ def bit_cast(x: Value, *, to: int) -> Value:
 
 @converts("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return tt.where(x < 0, x * alpha, x)
+    return activations.leaky_relu(x, alpha, scales_zero=False)
 
 
 @converts("ThresholdedRelu")

@@ -13,7 +13,7 @@ from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I32, Array
 from ttweave.frontends import checks
 from ttweave.frontends.decompositions import resize, sampling
-from ttweave.frontends.onnx.converters.windows import Window, check_window
+from ttweave.frontends.onnx.converters.windows import check_window, read_window
 from ttweave.frontends.onnx.registry import Call, Floats, Ints, choose, converts, one_of, static
 from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape
 
@@ -208,7 +208,7 @@ def deform_conv(
     strides: Ints = (),
 ) -> Value:
     batch, channels, *sizes = x.shape
-    w = Window.of(x.shape[2:], kernel_shape or weight.shape[2:], strides, pads, dilations)
+    w = read_window(x.shape[2:], kernel_shape or weight.shape[2:], strides, pads, dilations)
     counts, taps, images = w.counts(x.shape[2:]), math.prod(w.kernel), batch * offset_group
     check_shape([len(sizes), taps, *counts], MAX_COMPUTED)
     shifts = tt.reshape(tt.widened(offset), (images, taps, len(sizes), math.prod(counts)))

@@ -177,7 +177,8 @@ def pad(
     x = tt.pad(x, [(min(low, 0), min(high, 0)) for low, high in edges])
     edges = [(max(low, 0), max(high, 0)) for low, high in edges]
     for size, pair in zip(x.shape, edges, strict=True):
-        check_shape([size + sum(pair)] * any(pair), MAX_COMPUTED)
+        if any(pair):
+            check_shape([size + sum(pair)], MAX_COMPUTED)
     return extend(x, edges, mode)
 
 

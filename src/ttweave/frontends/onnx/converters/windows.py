@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from ttweave.canonical_ir.types import I64
 from ttweave.errors import CompileError
 from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling, products
+from ttweave.frontends.decompositions.windows import Pool, Window
+from ttweave.frontends.limits import MAX_AXIS
 from ttweave.frontends.onnx.converters.indexing import positions
 from ttweave.frontends.onnx.registry import Call, Ints, converts, one_of
 from ttweave.frontends.onnx.tensors import MAX_COMPUTED, check_shape
@@ -32,65 +34,29 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
     return low, total - low
 
 
-class Window(NamedTuple):
-    """A sliding window, with an entry for each spatial axis."""
-
-    kernel: Ints
-    stride: Ints
-    edges: tuple[tuple[int, int], ...]
-    dilation: Ints
-
-    @classmethod
-    def of(
-        cls,
-        sizes: Ints,
-        kernel: Ints,
-        strides: Ints,
-        pads: Ints,
-        dilations: Ints = (),
-        auto_pad: str = "NOTSET",
-    ) -> Window:
-        """From ONNX's attributes, of which the empty ones take their defaults."""
-        one_of("auto_pad", auto_pad, *_AUTO_PADS)
-        rank = len(sizes)
-        strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
-        pads = pads if pads and auto_pad != "VALID" else (0,) * (2 * rank)
-        fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
-        fits = fits and all(0 < number < 2**31 for number in (*kernel, *strides, *dilations))
-        require(rank and fits, f"not a window over {rank} axes", kernel, strides, pads, dilations)
-        window = cls(kernel, strides, tuple(zip(pads[:rank], pads[rank:], strict=True)), dilations)
-        if auto_pad.startswith("SAME"):
-            spans = zip(sizes, strides, window.spans, strict=True)
-            totals = [max(0, (size - 1) // step * step + span - size) for size, step, span in spans]
-            window = window._replace(edges=tuple(_halves(total, auto_pad) for total in totals))
-        check_shape(window.padded(sizes))
-        return window
-
-    @property
-    def spans(self) -> list[int]:
-        return [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)]
-
-    def padded(self, sizes: Ints) -> list[int]:
-        return [size + sum(pair) for size, pair in zip(sizes, self.edges, strict=True)]
-
-    def counts(self, sizes: Ints) -> list[int]:
-        axes = zip(self.padded(sizes), self.spans, self.stride, strict=True)
-        return [(size - span) // step + 1 for size, span, step in axes]
-
-    def with_ceiling(self, sizes: Ints) -> Window:
-        """Padded further, for a last window that starts inside the input but overhangs it."""
-        edges = []
-        for size, span, step, (low, high) in zip(
-            sizes, self.spans, self.stride, self.edges, strict=True
-        ):
-            last = -(-(size + low + high - span) // step) * step
-            edges.append((low, max(high, last + span - size - low) if last < size + low else high))
-        return self._replace(edges=tuple(edges))
-
-    def over_all_axes(self) -> Window:
-        """For N, C, spatial...."""
-        kernel, stride, edges, dilation = self
-        return Window((1, 1, *kernel), (1, 1, *stride), ((0, 0), (0, 0), *edges), (1, 1, *dilation))
+def read_window(
+    sizes: Ints,
+    kernel: Ints,
+    strides: Ints,
+    pads: Ints,
+    dilations: Ints = (),
+    auto_pad: str = "NOTSET",
+) -> Window:
+    """From ONNX's attributes, of which the empty ones take their defaults."""
+    one_of("auto_pad", auto_pad, *_AUTO_PADS)
+    rank = len(sizes)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    pads = pads if pads and auto_pad != "VALID" else (0,) * (2 * rank)
+    fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+    fits = fits and all(0 < number <= MAX_AXIS for number in (*kernel, *strides, *dilations))
+    require(rank and fits, f"not a window over {rank} axes", kernel, strides, pads, dilations)
+    window = Window(kernel, strides, tuple(zip(pads[:rank], pads[rank:], strict=True)), dilations)
+    if auto_pad.startswith("SAME"):
+        spans = zip(sizes, strides, window.spans, strict=True)
+        totals = [max(0, (size - 1) // step * step + span - size) for size, step, span in spans]
+        window = window._replace(edges=tuple(_halves(total, auto_pad) for total in totals))
+    check_shape(window.padded(sizes))
+    return window
 
 
 class ConvAttributes(TypedDict, total=False):
@@ -124,7 +90,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    w = Window.of(x.shape[2:], _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
+    w = read_window(x.shape[2:], _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
     return products.convolution(
         x, weight, bias, stride=w.stride, edges=w.edges, dilation=w.dilation, groups=group
     )
@@ -146,7 +112,7 @@ def conv_transpose(
     strides: Ints = (),
 ) -> Value:
     sizes = x.shape[2:]
-    w = Window.of(sizes, _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
+    w = read_window(sizes, _kernel(weight, kernel_shape), strides, pads, dilations, auto_pad)
     extra, edges = output_padding or (0,) * len(sizes), w.edges
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(sizes) :] or np.multiply(sizes, w.stride).tolist()
@@ -159,15 +125,14 @@ def conv_transpose(
     )  # fmt: skip
 
 
-def _pool_windows(
+def _read_pool(
     x: Value, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints, auto_pad: str, ceil: int
-) -> tuple[Window, Window]:
-    """The window as declared, and as it slides."""
+) -> Pool:
     sizes = x.shape[2:]
-    declared = Window.of(sizes, kernel, strides, pads, dilations, auto_pad)
+    declared = read_window(sizes, kernel, strides, pads, dilations, auto_pad)
     if kernel != sizes:
         check_window(kernel)
-    return declared, declared.with_ceiling(sizes) if ceil else declared
+    return Pool(x.shape, declared, ceil_mode=bool(ceil))
 
 
 @converts("MaxPool")
@@ -184,8 +149,8 @@ def max_pool(
     strides: Ints = (),
 ) -> tuple[Value, Value | None]:
     check_window(kernel_shape)
-    _, window = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
-    window = window.over_all_axes()
+    pool = _read_pool(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = pool.window.over_all_axes(x.rank)
     pooled = pooling.max_pool(x, *window)
     return pooled, _max_positions(x, pooled, window, storage_order) if call.wants(1) else None
 
@@ -217,24 +182,21 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    declared, w = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    pool = _read_pool(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
     # What ceil_mode adds is not padding to Torch and onnxruntime, but is to ONNX's reference.
     # A plain window may come from Torch and follows it. Nothing settles a dilated one.
-    if count_include_pad and w != declared and max(w.dilation) > 1:
+    if count_include_pad and pool.window != pool.declared and max(pool.window.dilation) > 1:
         raise CompileError(
             "runtimes disagree on whether a dilated window counts what ceil_mode makes it "
             "overhang; write the overhang as pads, or set count_include_pad to 0"
         )
-    total = pooling.sum_pool(tt.widened(x), *w.over_all_axes())
+    total = pooling.sum_pool(tt.widened(x), *pool.window.over_all_axes(x.rank))
+    for count, length in zip(total.shape[2:], kernel_shape, strict=True):
+        check_shape([count, length], MAX_COMPUTED)
     divisor = tt.full(x.graph, (), 1, total.dtype)
-    for axis, (low, high) in enumerate(declared.edges):
-        check_shape([total.shape[axis + 2], w.kernel[axis]], MAX_COMPUTED)
-        starts = np.arange(total.shape[axis + 2]) * w.stride[axis] - low
-        taps = starts[:, None] + np.arange(w.kernel[axis]) * w.dilation[axis]
-        before, after = (low, high) if count_include_pad else (0, 0)
-        counts = ((taps >= -before) & (taps < x.shape[axis + 2] + after)).sum(1)
+    for axis, counts in enumerate(pool.divisors(count_padding=bool(count_include_pad)), 2):
         counted = x.graph.constant(np.maximum(counts, 1), total.dtype)
-        divisor *= tt.unbroadcast(tt.channel_vector(counted, total, axis + 2))
+        divisor *= tt.unbroadcast(tt.channel_vector(counted, total, axis))
     return tt.cast(total / divisor, x.dtype)
 
 
@@ -261,8 +223,9 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    _, w = _pool_windows(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
-    return tt.cast(p_norm(x, p, lambda terms: pooling.sum_pool(terms, *w.over_all_axes())), x.dtype)
+    pool = _read_pool(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
+    window = pool.window.over_all_axes(x.rank)
+    return tt.cast(p_norm(x, p, lambda terms: pooling.sum_pool(terms, *window)), x.dtype)
 
 
 @converts("GlobalAveragePool")
@@ -291,7 +254,7 @@ def max_unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    w = Window.of(x.shape[2:], kernel_shape, strides, (0,) * len(pads))
+    w = read_window(x.shape[2:], kernel_shape, strides, (0,) * len(pads))
     cut = [sum(pads[axis :: len(w.kernel)]) for axis in range(len(w.kernel))]
     axes = zip(x.shape[2:], w.stride, w.kernel, cut, strict=True)
     shape = output_shape or (*x.shape[:2], *((n - 1) * step + k - c for n, step, k, c in axes))
@@ -311,7 +274,7 @@ def columns_to_image(
     strides: Ints = (),
 ) -> Value:
     check_window(block_shape)
-    w = Window.of(image_shape, block_shape, strides, pads, dilations)
+    w = read_window(image_shape, block_shape, strides, pads, dilations)
     counts, padded = w.counts(image_shape), w.padded(image_shape)
     blocks = tt.reshape(x, (x.shape[0], -1, math.prod(block_shape), *counts))
     require(x.shape[2:] == (math.prod(counts),), "the blocks do not tile the image", x.type, counts)
@@ -321,4 +284,4 @@ def columns_to_image(
         edges = [(i * gap, size - i * gap - (n - 1) * step - 1) for i, gap, n, step, size in axes]
         plane = tt.squeeze(tt.slice_axis(blocks, 2, tap, tap + 1), 2)
         image += tt.pad(plane, [(0, 0), (0, 0), *edges], 0, [0, 0, *(s - 1 for s in w.stride)])
-    return tt.pad(image, [(-low, -high) for low, high in w.over_all_axes().edges])
+    return tt.pad(image, [(-low, -high) for low, high in w.over_all_axes(image.rank).edges])

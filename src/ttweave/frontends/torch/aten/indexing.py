@@ -237,7 +237,8 @@ def embedding_bag(
 ) -> tuple[Any, ...]:
     """Modes 0, 1 and 2 are sum, mean and max. What belongs to no bag goes to a spare one."""
     require(mode in (0, 1, 2), "unknown mode", mode)
-    graph, bags, width = table.graph, offsets.size - include_last_offset, table.shape[1]
+    graph, width = table.graph, table.shape[1]
+    bags = offsets.size - 1 if include_last_offset else offsets.size
     position = tt.iota(graph, (indices.size, 1), 0)
     starts = checks.index(offsets, indices.size + 1)
     owner = checks.index(tt.count(starts <= position, 1) - 1, offsets.size)

@@ -10,7 +10,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, F16, F32, I32, DType
 from ttweave.frontends import checks
-from ttweave.frontends.decompositions import special
+from ttweave.frontends.decompositions import activations, special
 from ttweave.frontends.torch.aten.promotion import (
     as_value,
     float_type,
@@ -231,7 +231,7 @@ def gelu(x: Value, *, approximate: str) -> Value:
 
 @converts("leaky_relu")
 def leaky_relu(x: Value, slope: float) -> Value:
-    return tt.where(x > 0, x, mul(x, slope))
+    return activations.leaky_relu(x, slope, mul)
 
 
 @converts("elu")

@@ -73,7 +73,7 @@ def convolution(
     if isinstance(padding, str):
         require(padding in ("same", "valid"), "unknown padding", padding)
         spans = zip(weight.shape[2:], dilation, strict=True)
-        totals = [(size - 1) * gap * (padding == "same") for size, gap in spans]
+        totals = [(size - 1) * gap if padding == "same" else 0 for size, gap in spans]
         edges = [(total // 2, total - total // 2) for total in totals]
     else:
         edges = [(edge, edge) for edge in per_axis(padding, count)]

@@ -11,6 +11,8 @@ from ttweave.canonical_ir.types import BOOL, F32, I32, I64, DType
 from ttweave.errors import CompileError
 from ttweave.frontends.torch.arrays import TO_TORCH, from_torch
 
+_BOOLEAN, _INTEGER, _FLOAT = range(3)  # kinds, lowest first
+_WITH_AXES, _RANK_0, _NUMBER = range(3)  # tiers of operands, strongest first
 _NUMBER_TYPES = {bool: BOOL, int: I64, float: F32}
 
 
@@ -20,7 +22,9 @@ def _common(a: DType | None, b: DType) -> DType:
 
 
 def _kind(dtype: DType) -> int:
-    return 2 if dtype.is_float else int(dtype.is_integer)
+    if dtype.is_float:
+        return _FLOAT
+    return _INTEGER if dtype.is_integer else _BOOLEAN
 
 
 def result_type(*operands: Operand) -> DType:
@@ -28,11 +32,11 @@ def result_type(*operands: Operand) -> DType:
     tiers: list[DType | None] = [None, None, None]
     for operand in operands:
         if isinstance(operand, Value):
-            tier, dtype = int(not operand.rank), operand.dtype
+            tier, dtype = _WITH_AXES if operand.rank else _RANK_0, operand.dtype
         elif isinstance(operand, complex):
             raise CompileError("complex numbers are not supported")
         else:
-            tier, dtype = 2, _NUMBER_TYPES[type(operand)]
+            tier, dtype = _NUMBER, _NUMBER_TYPES[type(operand)]
         tiers[tier] = _common(tiers[tier], dtype)
     return max(filter(None, tiers), key=_kind)
 

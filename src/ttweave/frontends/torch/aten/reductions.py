@@ -49,7 +49,7 @@ def _logical(reduce: Reduction, x: Value, dims: Dims = None, keep: bool = False)
 
 def _position(find: Reduction, x: Value, dim: int | None, keep: bool) -> Value:
     if dim is None or not x.rank:
-        return tt.reshape(tt.cast(find(flat(x), 0), I64), (1,) * x.rank * keep)
+        return tt.reshape(tt.cast(find(flat(x), 0), I64), (1,) * x.rank if keep else ())
     return tt.cast(find(x, dim, keep), I64)
 
 

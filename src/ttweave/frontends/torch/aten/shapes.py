@@ -107,7 +107,8 @@ def narrow(x: Value, dim: int, start: int | Value, length: int) -> Value:
             return tt.slice_axis(x, dim, 0, 0)
         first = checks.index(tt.reshape(start, ()), size, wraps=True)
         return tt.take(x, checks.index(first + tt.iota(x.graph, [length], 0), size), dim)
-    start += size * (start < 0)
+    if start < 0:
+        start += size
     require(0 <= start <= size - length, f"out of range on axis {dim}", start, length, x.type)
     return tt.slice_axis(x, dim, start, start + length)
 

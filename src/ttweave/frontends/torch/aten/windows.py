@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import I64, Array
 from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling
+from ttweave.frontends.decompositions.windows import Pool, Window
 from ttweave.frontends.limits import MAX_WINDOW, within
 from ttweave.frontends.torch.aten.pointwise import div
 from ttweave.frontends.torch.aten.products import per_axis
@@ -21,57 +22,23 @@ from ttweave.frontends.torch.aten.shapes import flatten, unflatten
 Sizes = Sequence[int]
 
 
-class _Slide(NamedTuple):
-    """How a window slides along one axis."""
-
-    size: int
-    window: int
-    stride: int
-    padding: int
-    dilation: int
-    ceil_mode: bool
-
-    @property
-    def reach(self) -> int:
-        return (self.window - 1) * self.dilation + 1
-
-    @property
-    def starts(self) -> Array:
-        """With `ceil_mode` the last window may overhang, if it starts within the input."""
-        last = self.size + self.padding - self.reach
-        if self.ceil_mode:
-            last = min(last + self.stride - 1, self.size - 1)
-        return np.arange(-self.padding, last + 1, self.stride)
-
-    @property
-    def edges(self) -> tuple[int, int]:
-        return self.padding, max(self.padding, int(self.starts[-1]) + self.reach - self.size)
-
-    @property
-    def taps(self) -> Array:
-        """A row for each window: the positions that it covers, or -1 in the padding."""
-        places = self.starts[:, None] + np.arange(0, self.reach, self.dilation)
-        return np.where((places >= 0) & (places < self.size), places, -1)
-
-
-def _slides(
-    count: int, x: Value, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes,
+def _read_pool(
+    count: int, x: Value, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes,
     ceil_mode: bool,
-) -> list[_Slide]:  # fmt: skip
-    lists = [per_axis(sizes, count) for sizes in (window, stride or window, padding, dilation)]
-    within(max(*window, *padding), MAX_WINDOW, "the size of the window")
-    return [_Slide._make([*row, ceil_mode]) for row in zip(x.shape[-count:], *lists, strict=True)]
-
-
-def _pool(pool: Callable[..., Value], x: Value, slides: list[_Slide]) -> Value:
-    every = [_Slide(size, 1, 1, 0, 1, False) for size in x.shape[: -len(slides)]] + slides
-    edges = [(0, 0)] * (x.rank - len(slides)) + [slide.edges for slide in slides]
-    window, stride = [s.window for s in every], [s.stride for s in every]
-    return pool(x, window, stride, edges, [s.dilation for s in every])
+) -> Pool:  # fmt: skip
+    """A pool over the last `count` axes. An empty stride stands for the kernel's size."""
+    within(max(*kernel, *padding), MAX_WINDOW, "the size of the window")
+    kernel, stride, padding, dilation = (
+        tuple(per_axis(sizes, count)) for sizes in (kernel, stride or kernel, padding, dilation)
+    )
+    edges = tuple((width, width) for width in padding)
+    pool = Pool(x.shape, Window(kernel, stride, edges, dilation), ceil_mode=ceil_mode)
+    pool.window.require_fit(x)
+    return pool
 
 
 def _adaptive_taps(x: Value, output: Sizes) -> list[Array]:
-    """As `_Slide.taps`, for each of the last axes cut into so many overlapping parts."""
+    """As `Pool.taps`, for each of the last axes cut into so many overlapping parts."""
     taps = []
     for size, parts in zip(x.shape[-len(output) :], output, strict=True):
         cuts = np.arange(parts + 1) * size
@@ -105,15 +72,15 @@ def _max_with_indices(x: Value, taps: list[Array]) -> tuple[Value, Value]:
 
 
 def _max_pool(count: int, x: Value, *window: Any) -> Value:
-    slides = _slides(count, x, *window)
+    slid = _read_pool(count, x, *window).window
     if x.rank == 2:
-        return tt.squeeze(_pool(pooling.max_pool, tt.unsqueeze(x, 0), slides), 0)
-    return _pool(pooling.max_pool, x, slides)
+        return tt.squeeze(pooling.max_pool(tt.unsqueeze(x, 0), *slid.over_all_axes(3)), 0)
+    return pooling.max_pool(x, *slid.over_all_axes(x.rank))
 
 
 def _max_pool_with_indices(count: int, x: Value, *window: Any) -> tuple[Value, Callable[[], Value]]:
     def indices() -> Value:
-        return _max_with_indices(x, [slide.taps for slide in _slides(count, x, *window)])[1]
+        return _max_with_indices(x, _read_pool(count, x, *window).taps())[1]
 
     return _max_pool(count, x, *window), indices
 
@@ -122,12 +89,10 @@ def _adaptive_max_pool(count: int, x: Value, output: Sizes) -> tuple[Value, Valu
     return _max_with_indices(x, _adaptive_taps(x, per_axis(output, count)))
 
 
-def _divisors(slides: list[_Slide], include_padding: bool, override: int | None = None) -> Array:
+def _divisors(pool: Pool, include_padding: bool, override: int | None = None) -> Array:
     if override:
         return np.array(override)
-    if include_padding:
-        return _outer([np.minimum(s.window, s.size + s.padding - s.starts) for s in slides])
-    return _counts([slide.taps for slide in slides])
+    return _outer(pool.divisors(count_padding=include_padding))
 
 
 def _counts(taps: list[Array]) -> Array:
@@ -143,9 +108,9 @@ def _avg_pool(
     count: int, x: Value, window: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool,
     *divisor: Any,
 ) -> Value:  # fmt: skip
-    slides = _slides(count, x, window, stride, padding, [1], ceil_mode)
-    total = _pool(pooling.sum_pool, tt.widened(x), slides)
-    return tt.cast(_averaged(total, _divisors(slides, *divisor)), x.dtype)
+    pool = _read_pool(count, x, window, stride, padding, [1], ceil_mode)
+    total = pooling.sum_pool(tt.widened(x), *pool.window.over_all_axes(x.rank))
+    return tt.cast(_averaged(total, _divisors(pool, *divisor)), x.dtype)
 
 
 def _adaptive_avg_pool(count: int, x: Value, output: Sizes) -> Value:
@@ -190,8 +155,8 @@ def _avg_pool_backward(
     count: int, gradient: Value, x: Value, window: Sizes, stride: Sizes, padding: Sizes,
     ceil_mode: bool, *divisor: Any,
 ) -> Value:  # fmt: skip
-    slides = _slides(count, x, window, stride, padding, [1], ceil_mode)
-    return _spread(gradient, x, [slide.taps for slide in slides], _divisors(slides, *divisor))
+    pool = _read_pool(count, x, window, stride, padding, [1], ceil_mode)
+    return _spread(gradient, x, pool.taps(), _divisors(pool, *divisor))
 
 
 def _adaptive_avg_pool_backward(count: int, gradient: Value, x: Value) -> Value:

@@ -216,7 +216,7 @@ def attention_decode(
     scale: float | None = None,
 ) -> Value:
     """The query is 1 x users x heads x size, and a mask users x 1 x heads x positions."""
-    fits = q.rank == 4 and q.shape[0] == 1 and bool(position and not mask) >= is_causal
+    fits = q.rank == 4 and q.shape[0] == 1 and (not is_causal or (position and not mask))
     require(fits, "decoding takes one token, and if causal a position and no mask", q.type)
     if position and is_causal:
         last = tt.reshape(tt.cast(position, I32), (position.size, 1, 1, 1))

@@ -11,7 +11,7 @@ from ttweave.canonical_ir.graph import elementwise
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX
 from ttweave.canonical_ir.types import BOOL, TensorType
-from ttweave.frontends.decompositions import special
+from ttweave.frontends.decompositions import activations, special
 from ttweave.frontends.ttir import converter
 from ttweave.frontends.ttir.ops.promotion import alike, as_float, as_numbers, comparable
 
@@ -137,10 +137,13 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
     return tt.gelu(as_float(x), approximate)
 
 
+def _scaled_in_float32(x: Value, factor: float) -> Value:
+    return tt.cast(tt.widened(x) * factor, x.dtype)
+
+
 @converts("leaky_relu", alpha="parameter")
 def leaky_relu(x: Value, *, parameter: float) -> Value:
-    x = as_float(x)
-    return tt.where(x > 0, x, tt.cast(tt.widened(x) * parameter, x.dtype))
+    return activations.leaky_relu(as_float(x), parameter, _scaled_in_float32)
 
 
 @converts("selu")

@@ -3,17 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.frontends.decompositions import pooling, products, resize
+from ttweave.frontends.decompositions.windows import Pool, Window
 from ttweave.frontends.limits import MAX_TABLE, MAX_WINDOW, check_shape, within
 from ttweave.frontends.ttir.converter import Ints, converts
 from ttweave.frontends.ttir.ops.promotion import alike, as_float
-
-type Edges = list[tuple[int, int]]
 
 
 def per_axis(name: str, sizes: Ints, count: int, least: int = 1) -> Ints:
@@ -22,10 +19,10 @@ def per_axis(name: str, sizes: Ints, count: int, least: int = 1) -> Ints:
     return sizes * (count // len(sizes))
 
 
-def _edges(padding: Ints, count: int) -> Edges:
+def _edges(padding: Ints, count: int) -> tuple[tuple[int, int], ...]:
     """One width, one for each axis, or all the low ones and then all the high ones."""
     widths = per_axis("padding", padding * 2 if len(padding) == count else padding, 2 * count, 0)
-    return list(zip(widths[:count], widths[count:], strict=True))
+    return tuple(zip(widths[:count], widths[count:], strict=True))
 
 
 def _channels_first(x: Value, order: Ints, apply: Callable[[Value], Value]) -> Value:
@@ -67,7 +64,7 @@ def _convolution(
         channels = weight.shape[1] * groups if output_padding is None else weight.shape[0]
         require(x.shape[1] == channels and x.size, "the channels do not match", x.type, weight.type)
         if output_padding is None:
-            _check_windows(x, weight.shape[2:], edges, dilation)
+            Window(weight.shape[2:], stride, edges, dilation).require_fit(x)
             return products.convolution(
                 x, weight, bias, stride=stride, edges=edges, dilation=dilation, groups=groups
             )
@@ -79,12 +76,6 @@ def _convolution(
 
     convolved = _channels_first(x, order, convolve)
     return tt.cast(convolved, dtype) if dtype.is_float else convolved
-
-
-def _check_windows(x: Value, kernel: Ints, edges: Edges, dilation: Ints) -> None:
-    for size, window, pair, gap in zip(x.shape[2:], kernel, edges, dilation, strict=True):
-        fits = (window - 1) * gap < size + sum(pair)
-        require(fits, "the window is larger than the padded input", list(kernel), x.type)
 
 
 @converts("conv1d")
@@ -136,44 +127,18 @@ def conv_transpose2d(
     )  # fmt: skip
 
 
-class _Windows:
-    """Where a 2-D pool's windows lie on an NCHW input, by Torch's rules."""
-
-    def __init__(
-        self, x: Value, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
-    ) -> None:
-        require(x.size, "a pool needs a non-empty input", x.type)
-        within(max(x.shape[2:]), MAX_TABLE, "the length of a pooled axis")
-        self.sizes, self.edges = x.shape[2:], _edges(padding, 2)
-        self.kernel, self.stride = per_axis("kernel", kernel, 2), per_axis("stride", stride, 2)
-        self.dilation = per_axis("dilation", dilation, 2)
-        self.starts: list[range] = []
-        self.padded: Edges = []
-        for axis, (low, high) in enumerate(self.edges):
-            size, step = self.sizes[axis], self.stride[axis]
-            span = (self.kernel[axis] - 1) * self.dilation[axis] + 1
-            starts = range(-low, size + high - span + 1 + (step - 1) * ceil_mode, step)
-            if ceil_mode and starts and starts[-1] >= size:  # it would see only padding
-                starts = starts[:-1]
-            require(starts, "the window is larger than the padded input", list(kernel), x.type)
-            self.starts.append(starts)
-            self.padded.append((low, max(high, starts[-1] + span - size)))
-
-    def pool(self, pool: Callable[..., Value], x: Value) -> Value:
-        edges = [(0, 0), (0, 0), *self.padded]
-        return pool(x, (1, 1, *self.kernel), (1, 1, *self.stride), edges, (1, 1, *self.dilation))
-
-    def divisors(self, x: Value, count_padding: bool) -> Value:
-        """How many elements each window averages. What only `ceil_mode` adds never counts."""
-        counts = []
-        for axis, (low, high) in enumerate(self.edges):
-            first, end = (-low, self.sizes[axis] + high) if count_padding else (0, self.sizes[axis])
-            starts, gap = np.array(self.starts[axis]), self.dilation[axis]
-            before = [np.clip(-((starts - at) // gap), 0, self.kernel[axis]) for at in (first, end)]
-            counts.append(
-                x.graph.constant(np.expand_dims(before[1] - before[0], 1 - axis), x.dtype)
-            )
-        return tt.unbroadcast(counts[0]) * tt.unbroadcast(counts[1])
+def _read_pool(
+    x: Value, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> Pool:
+    """A 2-D pool over an NCHW input."""
+    require(x.size, "a pool needs a non-empty input", x.type)
+    within(max(x.shape[2:]), MAX_TABLE, "the length of a pooled axis")
+    edges = _edges(padding, 2)
+    kernel, stride = per_axis("kernel", kernel, 2), per_axis("stride", stride, 2)
+    declared = Window(kernel, stride, edges, per_axis("dilation", dilation, 2))
+    pool = Pool(x.shape, declared, ceil_mode=ceil_mode)
+    pool.window.require_fit(x)
+    return pool
 
 
 @converts("max_pool2d", kernel_size="kernel")
@@ -182,7 +147,8 @@ def max_pool2d(
     ceil_mode: bool = False, channel_last: bool = True,
 ) -> Value:  # fmt: skip
     def pool(x: Value) -> Value:
-        return _Windows(x, kernel, stride, padding, dilation, ceil_mode).pool(pooling.max_pool, x)
+        window = _read_pool(x, kernel, stride, padding, dilation, ceil_mode).window
+        return pooling.max_pool(x, *window.over_all_axes(x.rank))
 
     return _channels_first(x, _order(channel_last, 0, 3, 1, 2), pool)
 
@@ -198,10 +164,16 @@ def avg_pool2d(
     def pool(x: Value) -> Value:
         if x.shape[2:] in (kernel, kernel * 2) and set(padding) == {0} and set(dilation) == {1}:
             return tt.mean(x, (2, 3), keep=True)
-        windows = _Windows(x, kernel, stride, padding, dilation, ceil_mode)
-        wide = tt.widened(x)
-        total = windows.pool(pooling.sum_pool, wide)
-        return tt.cast(total / windows.divisors(wide, count_include_pad), x.dtype)
+        windows = _read_pool(x, kernel, stride, padding, dilation, ceil_mode)
+        total = pooling.sum_pool(tt.widened(x), *windows.window.over_all_axes(x.rank))
+        divisors = windows.divisors(count_padding=count_include_pad)
+        rows, columns = (  # ceil_mode does not count a last window that starts in the padding
+            counts[:-1] if ceil_mode and starts[-1] >= size else counts
+            for counts, starts, size in zip(divisors, windows.starts(), windows.sizes, strict=True)
+        )
+        heights = tt.unbroadcast(x.graph.constant(rows[:, None], total.dtype))
+        widths = tt.unbroadcast(x.graph.constant(columns[None, :], total.dtype))
+        return tt.cast(total / (heights * widths), x.dtype)
 
     return _channels_first(x, order, pool)
 
@@ -218,7 +190,7 @@ def resized(
     require(fits, "a resize needs a positive size for each spatial axis", list(sizes), x.type)
     within(max(*sizes, *x.shape), MAX_TABLE, "the length of a resized axis")
     check_shape((x.shape[0], x.shape[-1 if channel_last else 1], *sizes))
-    axes = range(2 - channel_last, x.rank - channel_last)
+    axes = range(1, x.rank - 1) if channel_last else range(2, x.rank)
     return resize.interpolate(x, sizes, _MODES[mode], align_corners=align_corners, axes=axes)
 
 
