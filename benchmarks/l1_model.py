@@ -11,10 +11,9 @@ from pathlib import Path
 
 from ttweave.binary.modules import decode_module
 from ttweave.device_ir import ops
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.program import HOST, L1, Module, Program, Spec, Tensor
-from ttweave.lowering.planning.chip import Chip
-from ttweave.lowering.planning.scratch import MODELS
-from ttweave.runtime.mock import Checker, mock_worker
+from ttweave.runtime.mock import Checker
 
 
 def captured_peak(trace):
@@ -45,11 +44,9 @@ def measure(module, step):
         shapes = [kernel, *(spec.shape for spec in specs[2:])]
         specs[1:] = [Spec(shape, specs[0].storage, False, HOST) for shape in shapes]
     alone = replace(step, inputs=[Tensor(spec) for spec in specs])
-    program = Program("main", alone.inputs, alone.outputs, [alone])
-    single = Module(program, None, [], [], module.system, mesh=module.mesh)
-    checker = Checker(mock_worker(single), single, build_kernels=False, checked=False)
-    checker.main([checker.blank(spec) for spec in specs], ())
-    return captured_peak(checker.record)
+    program = Program("main", alone.inputs, alone.outputs, [alone], is_entry=True)
+    single = Module(module.system, {program.name: program}, module.mesh)
+    return captured_peak(Checker(single, build_kernels=False, checked=False).capture(program))
 
 
 def main(paths):
@@ -57,14 +54,13 @@ def main(paths):
     for path in paths:
         module = decode_module(Path(path).read_bytes(), path)
         chip = Chip.of(module.system)
-        for step in module.main.instructions:
-            specs = tuple(tensor.spec for tensor in (*step.inputs, *step.outputs))
-            key = (step.op, str(step.attrs), specs)
-            if step.op not in MODELS or key in seen or all(spec.memory != L1 for spec in specs):
+        for step in module.entry.work:
+            specs = step.specs
+            if step.likeness in seen or all(spec.memory != L1 for spec in specs):
                 continue
-            seen.add(key)
+            seen.add(step.likeness)
             results = sum(chip.share(t.spec) for t in step.outputs if t.spec.memory == L1)
-            scratch = MODELS[step.op](step, chip)
+            scratch = step.op.scratch(step, chip)
             planned, (peak, circular) = sum(scratch) + results, measure(module, step)
             ratios.append(peak / planned)
             if peak > planned:

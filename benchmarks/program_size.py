@@ -14,18 +14,19 @@ import time
 from pathlib import Path
 
 import ttweave
+from ttweave.compiler import compile_graph, read_graph
+from ttweave.options import parse_options
 
 
 def timed_compile(text):
     """The executable, and the share of the compile that planning took."""
-    marks = {}
-    start = time.process_time()
-    executable = ttweave.compile(
-        text, progress=lambda stage: marks.update({stage: time.process_time()})
+    ends, options, start = {}, parse_options(), time.process_time()
+    graph = read_graph(text, (), None, options)
+    executable = compile_graph(
+        graph, options, lambda done, _: ends.update({done.name: time.process_time()})
     )
-    planned = time.process_time()
     assert executable.binary
-    return executable, (planned - marks["planning memory"]) / (time.process_time() - start)
+    return executable, (ends["configure"] - ends["cache-weights"]) / (time.process_time() - start)
 
 
 def main():

@@ -6,12 +6,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ttweave import frontends
+from ttweave import dumps, frontends, passes
 from ttweave.binary import snapshot
 from ttweave.binary import weights as weights_file
 from ttweave.binary.modules import decode_module, encode_module
@@ -20,16 +19,14 @@ from ttweave.binary.system import built_in_system, read_system
 from ttweave.binary.targets import lacking_ops, open_schema
 from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.canonical_ir import Graph, print_graph
+from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.ops import DEALLOCATE, LOAD_CACHED
 from ttweave.device_ir.printer import print_module
 from ttweave.device_ir.program import Module
 from ttweave.errors import CompileError
 from ttweave.files import replacing, reporting, write_bytes
-from ttweave.lowering import lower
-from ttweave.optimize import optimize
-from ttweave.optimize.batch import on_mesh
-from ttweave.optimize.extensions import apply_extensions
+from ttweave.lowering.compilation import Compilation
+from ttweave.lowering.mesh import system_of
 from ttweave.options import Options, parse_options
 
 if TYPE_CHECKING:
@@ -82,8 +79,7 @@ class Executable:
     @property
     def summary(self) -> str:
         """The size of one call, in a few words."""
-        count = sum(i.op not in (DEALLOCATE, LOAD_CACHED) for i in self.module.main.instructions)
-        return f"{count} TT-NN calls"
+        return f"{len(self.module.entry.work)} TT-NN calls"
 
     def save(self, path: str | os.PathLike[str], *, emit: str = "flatbuffer") -> list[Path]:
         """Writes the binary, or the text that `emit` names, and returns the files written.
@@ -149,23 +145,6 @@ def _compiling() -> Iterator[None]:
             gc.enable()
 
 
-def _clear_dumps(folder: Path, model: Any) -> None:
-    """After a failure, an earlier compile's stages would pass for this one's."""
-    source = os.path.realpath(model) if isinstance(model, Path) else None
-    for stage in ("0-imported", "1-optimised", "2-kernels", "3-ttnn"):
-        if os.path.realpath(path := folder / f"{stage}.mlir") != source:
-            with reporting("clear", folder):
-                path.unlink(missing_ok=True)
-
-
-def _dump(options: Options, name: str, stage: Graph | Module) -> None:
-    if folder := options.dump_ir:
-        with reporting("create", folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        text = print_graph(stage) if isinstance(stage, Graph) else print_module(stage)
-        write_bytes(folder / f"{name}.mlir", text.encode())
-
-
 def compile(
     model: Any, *example_inputs: Any, frontend: str | None = None, **options: Any
 ) -> Executable:
@@ -185,41 +164,44 @@ def read_graph(
 ) -> Graph:
     options.progress("reading")
     if options.dump_ir:
-        _clear_dumps(options.dump_ir, frontends.as_model(model))
+        dumps.clear_dumps(options.dump_ir, frontends.as_model(model))
     with _compiling():
         graph = frontends.read(model, example_inputs, frontend, options)
     if options.weights:
         from ttweave.frontends.weights import bind_weights
 
         bind_weights(graph, options.weights)
-    _dump(options, "0-imported", graph)
+    dumps.dump(options.dump_ir, dumps.IMPORTED, graph)
     return graph
 
 
-def compile_graph(graph: Graph, options: Options) -> Executable:
-    """Optimises the graph in place."""
+def optimized(graph: Graph, options: Options) -> Graph:
+    """Runs only the passes on canonical TTIR, which change the graph in place."""
+    compilation = Compilation(graph, options, Module({}))
+    passes.run_passes(passes.OPTIMISATION, compilation)
+    return compilation.graph
+
+
+def compile_graph(
+    graph: Graph, options: Options, after: passes.Observer = dumps.dump_pass
+) -> Executable:
+    """Optimises the graph in place. `after` sees the outcome of each pass."""
     schema = open_schema(options.schema, options.schema_hash) if options.schema else SCHEMA
-    options = replace(options, lacking=lacking_ops(schema))
-    path = options.system_desc
+    path, folder = options.system_desc, options.dump_ir
     system = read_system(path, schema) if path else built_in_system(options.arch or "blackhole")
+    c = Compilation(graph, options, Module(system), lacking_ops(schema))
     with _compiling():
         options.progress("optimising")
-        graph = _optimized(on_mesh(graph, options.mesh), options)
-        _dump(options, "1-optimised", graph)
+        passes.run_passes(passes.OPTIMISATION, c, after)
+        dumps.dump(folder, dumps.OPTIMISED, graph := c.graph)
         options.progress("lowering")
-        module, weights = lower(graph, system, options, lambda g: _dump(options, "2-kernels", g))
-    _dump(options, "3-ttnn", module)
-    executable = Executable(graph, module, weights, schema)
+        if graph.mesh != ONE_CHIP:
+            c.module.system = system_of(graph.mesh, system, options)
+        passes.run_passes(passes.LEGALISATION, c, after)
+        dumps.dump(folder, dumps.KERNELS, c.graph)
+        passes.run_passes(passes.EMISSION, c, after)
+    dumps.dump(folder, dumps.TTNN, c.module)
+    executable = Executable(graph, c.module, c.weights, schema)
     if options.schema:
         executable.binary  # noqa: B018 (what the schema lacks is refused now, not when saving)
     return executable
-
-
-def _optimized(graph: Graph, options: Options) -> Graph:
-    """Other packages' rewrites go first, to prepare for our fusions, and have the last word."""
-    if not options.opt_level:
-        return optimize(graph, options)
-    apply_extensions(graph)
-    graph = optimize(graph, options)
-    apply_extensions(graph)
-    return graph

@@ -37,8 +37,6 @@ class Options:
     weights: Path | None = None
     dump_ir: Path | None = None
     progress: Callable[[str], None] = lambda _stage: None
-    lacking: frozenset[str] = frozenset()
-    """No option: the names of the device ops that `schema` turned out not to have."""
 
 
 _CHOICES = {
@@ -50,7 +48,7 @@ _CHOICES = {
 
 def parse_options(**given: Any) -> Options:
     """Checks and converts the keywords of `compile`. None stands for the default."""
-    known = [option.name for option in fields(Options) if option.name != "lacking"]
+    known = [option.name for option in fields(Options)]
     for name in given.keys() - known:
         raise CompileError(f"unknown option {name!r}; the options are {', '.join(known)}")
     given = {name: value for name, value in given.items() if value is not None}

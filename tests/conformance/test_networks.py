@@ -115,7 +115,7 @@ def device_program(executable):
 
     return [
         (call.op.name, call.attrs, described(call.inputs), described(call.outputs))
-        for call in executable.module.main.instructions
+        for call in executable.module.entry.instructions
         if call.op is not ops.LOAD_CACHED
         and not (call.op is ops.DEALLOCATE and call.inputs[0].static)
     ]

@@ -299,8 +299,7 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
     target = {"schema": checkout, "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64}
     from core.test_fault_sweep import in_jax
 
-    from ttweave.device_ir.collectives import COLLECTIVES
-    from ttweave.device_ir.ops import DEVICE_OPS
+    from ttweave.device_ir.op import DEVICE_OPS, Trait
 
     def functions(x, i):
         names = "abs ceil floor cos sin tan acos asin atan tanh asinh exp expm1 log log1p sqrt cbrt"
@@ -349,9 +348,14 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
     seen = set()
     for function, *arrays in programs:
         executable = ttweave.compile(function, *arrays, **target)
-        seen |= {i.op.name for program in executable.module.programs for i in program.instructions}
+        seen |= {
+            i.op.name
+            for program in executable.module.programs.values()
+            for i in program.instructions
+        }
         assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], checkout)
     cache = ttweave.compile(CACHE_UPDATE, **target)
-    seen |= {i.op.name for i in cache.module.main.instructions}
+    seen |= {i.op.name for i in cache.module.entry.instructions}
     assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], checkout)
-    assert set(DEVICE_OPS) - seen - {op.name for op in COLLECTIVES} == lacking_ops(cache.schema)
+    unseen = {op for op in DEVICE_OPS.values() if op.name not in seen}
+    assert {op for op in unseen if Trait.ACROSS_CHIPS not in op.traits} == lacking_ops(cache.schema)

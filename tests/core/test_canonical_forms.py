@@ -15,7 +15,7 @@ import ttweave
 from ttweave.canonical_ir import Graph, evaluate
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import dtype_of, tensor_type
-from ttweave.optimize import optimize
+from ttweave.compiler import optimized
 from ttweave.options import parse_options
 
 SHAPES = st.lists(st.sampled_from([1, 1, 2, 3, 4]), min_size=1, max_size=5)
@@ -29,7 +29,7 @@ def traced(*arrays):
 
 def optimised_result(value, *arrays):
     value.graph.output(value)
-    return evaluate(optimize(value.graph, parse_options()), *arrays)[0]
+    return evaluate(optimized(value.graph, parse_options()), *arrays)[0]
 
 
 def regrouped(draw, size):

@@ -56,7 +56,7 @@ def test_a_binary_of_format_3_still_runs_and_checks():
 )
 def test_damaged_checks_are_refused(damage, tmp_path):
     module = decode_module((SAVED / "format3.ttnn").read_bytes(), "the binary")
-    (module.steps if isinstance(damage, Step) else module.checks).append(damage)
+    (module.entry.steps if isinstance(damage, Step) else module.entry.checks).append(damage)
     (tmp_path / "model.ttnn").write_bytes(encode_module(module))
     with pytest.raises(CompileError, match="damaged"):
         ttweave.load(tmp_path / "model.ttnn").run(TABLE, [0, 0])
@@ -112,8 +112,8 @@ def test_the_hosts_steps_and_the_proven_ranges_agree_with_the_graph(formula, dty
 )
 def test_stablehlo_refuses_nothing(function, device):
     executable = assert_like_jax(function, TABLE, np.int32([-9, 4, 1, 2**31 - 1]), device=device)
-    assert not executable.module.checks
-    assert "assert" not in [port.kind for port in executable.module.results]
+    assert not executable.module.entry.checks
+    assert "assert" not in [port.kind for port in executable.module.entry.results]
 
 
 def test_a_lookup_that_no_frontend_has_checked_is_checked():

@@ -9,8 +9,7 @@ from ttweave import CompileError
 from ttweave.canonical_ir import Graph, evaluate, ops, print_graph, verify
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32, tensor_type
-from ttweave.device_ir.ops import DEALLOCATE, DEVICE_OPS, LOAD_CACHED
-from ttweave.optimize import optimize
+from ttweave.compiler import optimized
 from ttweave.options import Options
 
 
@@ -19,7 +18,7 @@ def argument(*shape, dtype=F32):
 
 
 def optimised(graph):
-    verify(optimize(graph, Options()))
+    verify(optimized(graph, Options()))
     return [node.op for node in graph.nodes() if node.operands]
 
 
@@ -120,14 +119,3 @@ def test_chains_of_moves_keep_their_meaning(moves):
     x.graph.output(x)
     optimised(x.graph)
     np.testing.assert_array_equal(evaluate(x.graph, given_array)[0], expected)
-
-
-def test_every_device_op_is_encoded_called_and_modelled():
-    from ttweave.binary.instructions import ENCODINGS
-    from ttweave.runtime.calls import CALLS
-    from ttweave.runtime.host_kernels import KERNELS
-
-    every = set(DEVICE_OPS.values())
-    assert set(ENCODINGS) == every
-    assert set(CALLS) == every - {LOAD_CACHED}
-    assert set(KERNELS) == every - {LOAD_CACHED, DEALLOCATE}

@@ -14,7 +14,7 @@ from random_graphs import check
 from support import sample, ttnn_ops
 
 import ttweave
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize import attention as forms
 
 F32, BF16 = np.float32, jnp.bfloat16
@@ -227,9 +227,13 @@ def test_a_long_prompt_takes_bounded_memory():
       return %y : {x}
     }}"""
     module = ttweave.compile(text, frontend="ttir").module
-    results = [[t.spec.bytes for i in p.instructions for t in i.outputs] for p in module.programs]
+    results = [
+        [t.spec.bytes for i in p.instructions for t in i.outputs] for p in module.programs.values()
+    ]
     assert max(results[0]) <= 256 << 20
-    assert sum(tensor.spec.bytes for tensor in module.cached.outputs) <= 16 << 20
+    assert (
+        sum(tensor.spec.bytes for tensor in module.programs["main_const_eval"].outputs) <= 16 << 20
+    )
 
 
 @pytest.mark.parametrize("gain", [1.05, 1 / 1.05])
@@ -253,7 +257,7 @@ def test_attention_at_full_size_fits_the_smallest_chip(kind, tokens, keys):
 
 def test_the_host_shows_the_softmax_kernels_drift(monkeypatch):
     """On the simulator, the kernel's weights for a row this long add up to 1.018."""
-    monkeypatch.setattr(forms, "kernel_softmax", lambda x: kernels.SOFTMAX(x, dimension=1))
+    monkeypatch.setattr(forms, "kernel_softmax", lambda x: ttnn.SOFTMAX(x, dimension=1))
     x = sample((2, 262_144), BF16)
     (result,) = ttweave.compile(wide(nn.softmax), x).run(x)
     np.testing.assert_allclose(result.astype(F32).sum(1), 1.018, atol=0.008)

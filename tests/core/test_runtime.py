@@ -98,7 +98,7 @@ def test_results_do_not_share_memory_with_inputs_or_weights():
 
 def tampered(change):
     executable = ttweave.compile(lambda x: jnp.sin(jnp.cos(x)), X)
-    change(executable.module.main)
+    change(executable.module.entry)
     return executable
 
 
@@ -131,9 +131,9 @@ def test_the_host_rounds_to_the_stored_type():
 @pytest.mark.mock
 def test_check_names_the_op_that_ttnn_refuses(tmp_path):
     executable = ttweave.compile(lambda a, b: a @ b.T, *sample((2, 2, 20), np.float32))
-    left = executable.module.main.inputs[0]
+    left = executable.module.entry.inputs[0]
     left.spec = left.spec._replace(shape=(2, 40))
-    executable.module.arguments[0].shape = (2, 40)
+    executable.module.entry.arguments[0].shape = (2, 40)
     executable.save(tmp_path / "model.ttnn")
     with pytest.raises(CompileError, match=r"dot_general.*TT-NN failed on ttnn\.matmul"):
         ttweave.check(tmp_path / "model.ttnn", quick=True)

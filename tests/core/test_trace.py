@@ -14,8 +14,7 @@ from ttweave import CompileError
 from ttweave.canonical_ir import Role, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32
-from ttweave.device_ir.ops import DEVICE_OPS
-from ttweave.runtime import device as executors
+from ttweave.device_ir.op import DEVICE_OPS
 
 
 @pytest.fixture
@@ -99,12 +98,9 @@ def test_a_call_that_goes_through_the_host_is_refused(tmp_path):
 @pytest.mark.simulator
 def test_only_the_first_two_calls_dispatch_their_ops(tmp_path, monkeypatch):
     """The call is made to leave a mark in a file each time that it is dispatched."""
-    marks = tmp_path / "marks"
-    plain = executors._TRACED_CALLS[DEVICE_OPS["add"]]
+    marks, add = tmp_path / "marks", DEVICE_OPS["add"]
     mark = f"open({str(marks)!r}, 'a').write('x')"
-    monkeypatch.setitem(
-        executors._TRACED_CALLS, DEVICE_OPS["add"], lambda c: f"{mark} and {plain(c)}"
-    )
+    monkeypatch.setattr(add, "call", lambda c, plain=add.call: f"{mark} and {plain(c)}")
     model = ttweave.compile(lambda x: x + x, X).load("ttnn", trace=True)
     results = [model.run(np.full((2, 3), n, np.float32))[0][0, 0] for n in range(5)]
     assert (results, marks.read_text()) == ([0, 2, 4, 6, 8], "xx")

@@ -38,8 +38,8 @@ def traffic(executable):
 
 def own_shapes(executable):
     """The shape of each input on one chip, by name."""
-    tensors = executable.module.main.inputs
-    ports = [port for port in executable.module.arguments if port.slot is not None]
+    tensors = executable.module.entry.inputs
+    ports = [port for port in executable.module.entry.arguments if port.slot is not None]
     return {port.name: tensors[port.slot].spec.shape for port in ports}
 
 

@@ -98,7 +98,7 @@ def mlp(weights, x):
 def test_weights_that_come_as_inputs_are_not_taken_for_the_batch(width):
     weights = [(sample((width, width), "f4", i), sample((width,), "f4", i)) for i in range(2)]
     executable = assert_like_jax(mlp, weights, sample((4, width), np.float32), mesh="1x2")
-    assert [port.name for port in executable.module.arguments if port.cuts] == ["x"]
+    assert [port.name for port in executable.module.entry.arguments if port.cuts] == ["x"]
     assert not traffic(executable)
 
 
@@ -111,7 +111,7 @@ def test_positions_that_all_rows_share_are_not_taken_for_the_batch():
 
     arrays = np.arange(3, dtype=np.int32), np.arange(12, dtype=np.int32).reshape(4, 3)
     executable = assert_like_jax(step, *arrays, mesh="1x2")
-    assert [port.name for port in executable.module.arguments if port.cuts] == ["tokens"]
+    assert [port.name for port in executable.module.entry.arguments if port.cuts] == ["tokens"]
 
 
 @pytest.mark.parametrize("batch", [4, 6])

@@ -145,7 +145,7 @@ def test_marked_arguments_are_parameters():
     body = """%y = stablehlo.custom_call @tt.mark_argument(%x) {mhlo.frontend_attributes =
         {ttcore.argument_type = "parameter", ttir.name = "w"}}
         : (tensor<2x3xf32>) -> tensor<2x3xf32>"""
-    (port,) = ttweave.compile(module(body)).module.arguments
+    (port,) = ttweave.compile(module(body)).module.entry.arguments
     assert (port.name, port.kind) == ("w", "parameter")
 
 

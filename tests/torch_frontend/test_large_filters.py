@@ -68,6 +68,6 @@ def test_fits_the_smallest_chip(name, dtype):
 def test_a_grouped_filter_stays_small(name):
     """TT-NN would fill it with zeros, to a weight for each channel and each filter."""
     module = compiled(name, torch.bfloat16)[2].module
-    steps = [step for program in module.programs for step in program.instructions]
+    steps = [step for program in module.programs.values() for step in program.instructions]
     dense = [step.outputs[0].spec.shape for step in steps if step.op is ops.PREPARE_WEIGHTS]
     assert sum(map(math.prod, dense)) <= 1 << 24

@@ -106,8 +106,11 @@ def test_each_axis_is_checked_on_the_host_and_once(level):
         return x[i, j] + (-x)[i, j] + x[i].sum()
 
     executable = ttweave.compile(Function(function), X, ONE, ONE, opt_level=level)
-    assert [(check.low, check.high) for check in executable.module.checks] == [(-3, 2), (-4, 3)]
-    assert [port.kind for port in executable.module.results] == ["output"]
+    assert [(check.low, check.high) for check in executable.module.entry.checks] == [
+        (-3, 2),
+        (-4, 3),
+    ]
+    assert [port.kind for port in executable.module.entry.results] == ["output"]
     assert "clamp_scalar" not in ttnn_ops(executable)
     for i, j in itertools.product(range(-4, 4), range(-5, 5)):
         assert_like_torch(executable, function, X, ONE * i, ONE * j)
@@ -121,7 +124,7 @@ def test_users_of_an_index_share_one_check_on_the_device():
         return F.embedding(i, x) + F.embedding(i, -x) + x.index_select(0, i)
 
     executable = ttweave.compile(Function(function), X, ONE)
-    assert [port.kind for port in executable.module.results] == ["output", "assert"]
+    assert [port.kind for port in executable.module.entry.results] == ["output", "assert"]
 
 
 @pytest.mark.parametrize(
@@ -135,9 +138,9 @@ def test_users_of_an_index_share_one_check_on_the_device():
 )
 def test_what_cannot_fail_is_not_checked(function):
     executable = ttweave.compile(Function(function), X, ONE)
-    assert not executable.module.checks
+    assert not executable.module.entry.checks
     assert not any(
-        "range" in port.name or "zero" in port.name for port in executable.module.results
+        "range" in port.name or "zero" in port.name for port in executable.module.entry.results
     )
 
 
@@ -223,7 +226,7 @@ def test_a_write_past_the_end_of_a_cache_changes_no_state(route, device):
 def test_each_chips_part_is_checked(mesh, route):
     module = Function(lambda ids: F.embedding(route(ids) + 1, X))
     executable = ttweave.compile(module, torch.zeros(4, 2, dtype=torch.int64), mesh=mesh)
-    assert bool(executable.module.checks) == (route is torch.clone)
+    assert bool(executable.module.entry.checks) == (route is torch.clone)
     for row, value in itertools.product(range(4), [1, 2]):
         ids = torch.zeros(4, 2, dtype=torch.int64).index_fill(0, ONE * row, value)
         assert assert_like_torch(executable, module, ids) == (value == 2)

@@ -55,7 +55,7 @@ def accepted(executable, operands):
 def test_ttir(name, operands, result, attrs, valid):
     executable = ttweave.compile(one_op(name, operands(1), [result], attrs), frontend="ttir")
     assert list(accepted(executable, operands)) == list(valid)
-    assert "assert" not in [port.kind for port in executable.module.results]
+    assert "assert" not in [port.kind for port in executable.module.entry.results]
 
 
 @pytest.mark.parametrize(("call", "operands", "valid"), FORGE)

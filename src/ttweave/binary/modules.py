@@ -1,8 +1,8 @@
 """A module as a `.ttnn` file, and back.
 
 What tt-mlir's format has no field for (the source's names and types, state, effects, the host's
-checks, the identity of the weights) is JSON in the main program's debug info, which tt-mlir's
-runtime ignores.
+checks, the identity of the weights) is JSON in the debug info of each entry, which tt-mlir's
+runtime ignores. The first program's also has what belongs to the whole module.
 """
 
 import json
@@ -25,8 +25,8 @@ from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.binary.validation import check_module
 from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
 from ttweave.canonical_ir.types import DTYPES
-from ttweave.device_ir import ops
 from ttweave.device_ir.host_checks import ARGUMENT, Check, Step, index_message
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import (
     HOST,
     STORAGES,
@@ -46,8 +46,12 @@ FORMAT = 3
 _DAMAGE = (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError)
 _SIGNATURE = "ttweave.signature"
 
-# Stand-ins of the right length, replaced in the finished bytes.
-_CHECKSUM, _PROGRAM_HASH = "checksum" + "?" * 24, "program-hash" + "?" * 20
+_CHECKSUM = "checksum" + "?" * 24
+
+
+def _program_hash(index: int) -> str:
+    """Like `_CHECKSUM`, a stand-in of the right length, which is replaced in the finished bytes."""
+    return ("program-hash" + (str(index) if index > 1 else "")).ljust(len(_CHECKSUM), "?")
 
 
 def _layout(storage: str, tiled: bool, memory: str, shards: Shards | None) -> dict[str, Any]:
@@ -62,8 +66,9 @@ def _layout(storage: str, tiled: bool, memory: str, shards: Shards | None) -> di
 
 
 class _Encoder:
-    def __init__(self, mesh: Mesh) -> None:
-        self.mesh = rows, columns = mesh
+    def __init__(self, module: Module) -> None:
+        self.names = list(module.programs)
+        self.mesh = rows, columns = module.mesh
         self.device = {
             "mesh": {"y": rows, "x": columns},
             "offset": {"y": 0, "x": 0},
@@ -89,13 +94,16 @@ class _Encoder:
             self.references[tensor] = found
         return found
 
-    def program(self, program: Program, stages: list[dict[str, str]]) -> dict[str, Any]:
+    def program(self, program: Program, signature: dict[str, Any]) -> dict[str, Any]:
+        text = json.dumps(signature, default=repr, separators=(",", ":"))
+        stages = [{"name": _SIGNATURE, "source": text}] if program.is_entry else []
         inputs = list(map(self.reference, program.inputs))
         operations = [{"type": ("GetDeviceOp", self.device), "debug_info": "", "loc_info": ""}]
         for instruction in program.instructions:
             encoded = encode_instruction(instruction, self.reference)
-            if instruction.op is ops.LOAD_CACHED:
-                encoded[1].update(program_idx=1, program_hash=_PROGRAM_HASH)
+            if Trait.CALLS_ONCE in instruction.op.traits:
+                index = self.names.index(instruction.attrs["callee_name"])
+                encoded[1].update(program_idx=index, program_hash=_program_hash(index))
             source_op, place = instruction.location
             operations.append({"type": encoded, "debug_info": source_op, "loc_info": place})
         return {
@@ -119,22 +127,28 @@ def _port_fields(port: Port) -> dict[str, Any]:
     return {name: value for name, value in vars(port).items() if value or name != "cuts"}
 
 
+def _signature(program: Program) -> dict[str, Any]:
+    return {
+        "arguments": list(map(_port_fields, program.arguments)),
+        "results": list(map(_port_fields, program.results)),
+        "steps": program.steps,
+        "checks": program.checks,
+    }
+
+
 def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
-    signature = {
+    signatures = list(map(_signature, module.programs.values()))
+    signatures[0] = {
         "checksum": _CHECKSUM,
         "format": FORMAT,
         "notes": module.notes,
         "weights": module.weights_id,
-        "arguments": list(map(_port_fields, module.arguments)),
-        "results": list(map(_port_fields, module.results)),
-        "steps": module.steps,
-        "checks": module.checks,
+        **signatures[0],
         "compiled_in": module.compiled_in,
     }
-    text = json.dumps(signature, default=repr, separators=(",", ":"))
-    encoder = _Encoder(module.mesh)
-    programs = [encoder.program(module.main, [{"name": _SIGNATURE, "source": text}])]
-    programs += [encoder.program(module.cached, [])] if module.cached else []
+    programs = list(
+        map(_Encoder(module).program, module.programs.values(), signatures, strict=True)
+    )
     content = {
         "version": {"major": 0, "minor": 9, "patch": 0},
         "system_desc": module.system,
@@ -143,7 +157,9 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
     }
     buffer = write_binary(schema, content)
     # tt-mlir's runtime shares cached results between binaries whose program hashes are equal.
-    buffer = buffer.replace(_PROGRAM_HASH.encode(), _digest(buffer))
+    for index, program in enumerate(module.programs.values()):
+        if not program.is_entry:
+            buffer = buffer.replace(_program_hash(index).encode(), _digest(buffer))
     return buffer.replace(_CHECKSUM.encode(), _digest(buffer))
 
 
@@ -162,7 +178,7 @@ class _Decoder:
             self.tensors[reference["global_id"]] = found
         return found
 
-    def program(self, fields: dict[str, Any]) -> Program:
+    def program(self, fields: dict[str, Any], signature: Any, format: int) -> Program:
         instructions = []
         for operation in fields["operations"]:
             table, content = operation["type"]
@@ -170,7 +186,15 @@ class _Decoder:
                 instructions.append(decode_instruction(table, content, self.tensor))
                 instructions[-1].location = Location(operation["debug_info"], operation["loc_info"])
         inputs, outputs = (list(map(self.tensor, fields[side])) for side in ("inputs", "outputs"))
-        return Program(fields["name"], inputs, outputs, instructions)
+        if signature is None:
+            return Program(fields["name"], inputs, outputs, instructions)
+        arguments, results = (
+            list(map(_port, signature[side])) for side in ("arguments", "results")
+        )
+        checks = _host_checks(signature, format)
+        return Program(
+            fields["name"], inputs, outputs, instructions, True, arguments, results, *checks
+        )
 
 
 def _port(fields: dict[str, Any]) -> Port:
@@ -180,8 +204,8 @@ def _port(fields: dict[str, Any]) -> Port:
     return replace(port, shape=tuple(port.shape), dtype=dtype, location=location, cuts=cuts)
 
 
-def _host_checks(signature: dict[str, Any]) -> tuple[list[Step], list[Check]]:
-    if signature["format"] == FORMAT:
+def _host_checks(signature: dict[str, Any], format: int) -> tuple[list[Step], list[Check]]:
+    if format == FORMAT:
         return [Step(*s) for s in signature["steps"]], [Check(*c) for c in signature["checks"]]
     steps: list[Step] = []
     checks: list[Check] = []
@@ -201,15 +225,18 @@ def _mesh(main: dict[str, Any]) -> Mesh:
     return rows, columns
 
 
+def _read_signature(program: dict[str, Any]) -> Any:
+    stages = program.get("debug_info", {}).get("mlir_stages", ())
+    return next((json.loads(each["source"]) for each in stages if each["name"] == _SIGNATURE), None)
+
+
 def decode_module(buffer: bytes, origin: object) -> Module:
     """`origin` names the buffer in errors."""
     root = read_binary(buffer, origin)
     try:
-        stages = root["programs"][0].get("debug_info", {}).get("mlir_stages", ())
-        texts = [stage["source"] for stage in stages if stage["name"] == _SIGNATURE]
-        if not texts:
+        signatures = list(map(_read_signature, root["programs"]))
+        if (signature := signatures[0]) is None:
             raise CompileError(f"{origin} was not written by ttweave; run it with tt-mlir's ttrt")
-        signature = json.loads(texts[0])
         if signature["format"] not in range(1, FORMAT + 1):
             raise CompileError(
                 f"{origin} has format {signature['format']}; upgrade ttweave to open it"
@@ -217,20 +244,16 @@ def decode_module(buffer: bytes, origin: object) -> Module:
         checksum = signature["checksum"].encode()
         if _digest(buffer.replace(checksum, _CHECKSUM.encode())) != checksum:
             raise CompileError(f"{origin} is damaged: its checksum does not match")
-        decoder = _Decoder()
-        main, *cached = map(decoder.program, root["programs"])
         module = Module(
-            main,
-            cached[0] if cached else None,
-            list(map(_port, signature["arguments"])),
-            list(map(_port, signature["results"])),
             checked_system(root["system_desc"], origin),
-            signature["weights"],
-            [tuple(note) for note in signature["notes"]],
-            _mesh(root["programs"][0]),
-            *_host_checks(signature),
-            list(map(str, signature.get("compiled_in", ()))),
+            mesh=_mesh(root["programs"][0]),
+            weights_id=signature["weights"],
+            notes=[tuple(note) for note in signature["notes"]],
+            compiled_in=list(map(str, signature.get("compiled_in", ()))),
         )
+        decoder = _Decoder()
+        for fields, own in zip(root["programs"], signatures, strict=True):
+            module.add(decoder.program(fields, own, signature["format"]))
         check_module(module)
     except _DAMAGE as error:
         raise CompileError(f"{origin} is damaged: {error!r}") from None

@@ -95,21 +95,31 @@ def _fields(schema: Schema, members: list[str]) -> dict[str, Field]:
     return fields
 
 
+def _counted(numbers: dict[str, int], first: int) -> str:
+    """The inverse of `_numbered`."""
+    text, following = "", first
+    for name, number in numbers.items():
+        text += f" {name}" if number == following else f" {name}={number}"
+        following = number + 1
+    return text
+
+
 def print_schema(schema: Schema) -> str:
     """What `parse_schema` reads. Saved binaries hold this text."""
     lines = [
-        f"enum {name} {scalar}:" + "".join(f" {member}={n}" for member, n in members.items())
+        f"enum {name} {scalar}:{_counted(members, 0)}"
         for name, (scalar, members) in schema.enums.items()
     ]
     for name, union in schema.unions.items():
-        lines.append(f"union {name}:" + "".join(f" {m}:{t}={n}" for m, (n, t) in union.items()))
+        tags = {m if m == table else f"{m}:{table}": tag for m, (tag, table) in union.items()}
+        lines.append(f"union {name}:{_counted(tags, 1)}")
     for name, scalars in schema.structs.items():
         lines.append(f"struct {name}:" + "".join(f" {f}:{type}" for f, type in scalars.items()))
     for name, fields in schema.tables.items():
         line, following = f"table {name}:", 0
         for key, (type, slot, default) in sorted(fields.items(), key=lambda item: item[1].slot):
             gap = slot - following - (type in schema.unions)
-            mark = "?" if default is None else f"={default}"
+            mark = "?" if default is None else f"={default}" if default else ""
             line += f"{' _' * gap} {key}:{type}{mark if schema.scalar_format(type) else ''}"
             following = slot + 1
         lines.append(line)

@@ -10,11 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ttweave.binary.instructions import ENCODINGS
 from ttweave.binary.reader import read_buffer
 from ttweave.binary.schema import SCALARS, Field, Schema, parse_schema, print_schema
 from ttweave.binary.ttnn_schema import COMMIT, SCHEMA
 from ttweave.binary.writer import PREFACE_AT, LackingError, write_buffer
+from ttweave.device_ir.op import DEVICE_OPS, DeviceOp
 from ttweave.errors import CompileError, Location
 from ttweave.files import decode_text, read_bytes, reporting
 
@@ -121,10 +121,10 @@ def _for_writing(projection: _Projection, required: dict[str, list[str]]) -> Sch
     return schema
 
 
-def lacking_ops(schema: Schema) -> frozenset[str]:
-    """The names of the device ops that have no table in this schema."""
+def lacking_ops(schema: Schema) -> frozenset[DeviceOp]:
+    """The device ops that have no table in this schema."""
     tables = schema.unions.get("OpType", {})
-    return frozenset(op.name for op, encoding in ENCODINGS.items() if encoding.table not in tables)
+    return frozenset(op for op in DEVICE_OPS.values() if op.format.table not in tables)
 
 
 def open_schema(path: Path, hash: str | None) -> Schema:

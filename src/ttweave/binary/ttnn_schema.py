@@ -1,21 +1,59 @@
 """The part of tt-mlir's flatbuffer format that we read and write, in `schema`'s notation.
 
-Order, types, defaults and numbers are those of tenstorrent/tt-mlir at `COMMIT`.
+`scripts/generate-schema` wrote this from tenstorrent/tt-mlir at `COMMIT`. Do not edit it.
 """
 
 from ttweave.binary.schema import parse_schema
 
 COMMIT = "19c86fca45ae7c3d8f886c0401d8b40a40d2f294"
-_HASH = "f36068002aa895e8e8abb85f8ea0b818812a4ffa7f2c24f3ede1df3183dd6478"
-
-_SYSTEM = """
+SCHEMA = parse_schema(
+    "f36068002aa895e8e8abb85f8ea0b818812a4ffa7f2c24f3ede1df3183dd6478",
+    """
 enum Arch u32: Wormhole_b0 Blackhole Quasar
-enum DataType u16: Float32 Float16 BFloat16 BFP_Float8 BFP_BFloat8 BFP_Float4 BFP_BFloat4
-  BFP_Float2 BFP_BFloat2 UInt32 UInt16 UInt8 Int32 Float64 Int64 UInt64 Int16 Int8 Bool
+enum DataType u16: Float32 Float16 BFloat16 BFP_Float8 BFP_BFloat8 BFP_Float4 BFP_BFloat4 BFP_Float2
+  BFP_BFloat2 UInt32 UInt16 UInt8 Int32 Float64 Int64 UInt64 Int16 Int8 Bool
+enum StorageType u16: Host Device
+enum TensorMemoryLayout u16: Interleaved HeightSharded WidthSharded BlockSharded
+enum BufferType u16: DRAM L1 SystemMemory
+enum ShardStatus u32: Presharded Unsharded
+enum MathFidelity u8: LoFi HiFi2=2 HiFi3 HiFi4
+enum TensorLayout u16: RowMajor Tile
+enum UnaryOpType u32: Gelu=2 Relu Relu6=34 Silu=51
+enum Conv2dSliceType u16: L1Full=2
+enum EltwiseBinaryCompositeOpType u32: Maximum Minimum Remainder Pow Atan2 BitwiseAnd BitwiseOr
+  BitwiseXor LogicalLeftShift
+enum EltwiseBinaryOpType u32: Add Multiply LogicalRightShift Subtract Equal NotEqual LessEqual=8
+  LessThan Divide LogicalAnd LogicalOr LogicalXor
+enum EltwiseUnaryCompositeOpType u32: Cbrt ClampScalar Log1p=3
+enum EltwiseUnaryOpType u32: Abs Ceil Cos Floor Gelu IsFinite LogicalNot Neg Relu Sqrt Rsqrt Sigmoid
+  Sin Reciprocal Sign Tan Tanh Atan Exp Erf Erfc Log Expm1 BitwiseNot=24 Relu6 Silu Hardsigmoid
+  Acos=29 Asin Asinh
+enum Pool2dOpType u32: MaxPool2d=1
+enum ReductionOpType u32: Sum Mean Max Min
+enum ScatterReduceType u8: Sum Prod=6 Invalid
+enum SliceOpType u32: SliceStaticOp
+union NumberType: FP:FloatingPointType I32:IntegralType
+union EltwiseUnaryCompositeOpParams: ClampScalarOpParams
+union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
+  MatmulMultiCoreReuseMultiCast1DProgramConfig
+union Pool2dExtraParams: MaxPool2dExtraParams=2
+union SliceOpParams: SliceStaticOpParams
+union OpType: AllGatherOp=3 AllReduceOp=5 BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp
+  RotaryEmbeddingOp=20 ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32
+  EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp
+  EltwiseUnaryOp EmbeddingOp=42 FromDeviceOp=48 FullOp GatherOp=51 GetDeviceOp=53 LayerNormOp=57
+  LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82
+  PrepareConv2dBiasOp PrepareConv2dWeightsOp ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92
+  RepeatOp=94 RMSNormOp=96 ReshapeOp ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106
+  SoftmaxOp SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114 UpdateCacheOp
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
 struct ChipCoord: rack:u32 shelf:u32 y:u32 x:u32
-struct ChipChannel: device_id0:u32 y0:i32 x0:i32 device_id1:u32 y1:i32 x1:i32
+struct ChipChannel: device_id0:u32 ethernet_core_coord0.y:i32 ethernet_core_coord0.x:i32
+  device_id1:u32 ethernet_core_coord1.y:i32 ethernet_core_coord1.x:i32
+struct CoreRange: start_coord.x:u64 start_coord.y:u64 end_coord.x:u64 end_coord.y:u64
+struct CoreCoord: x:u64 y:u64
+table Unused:
 table CPUDesc: role:u8 target_triple:string
 table ChipDesc: arch:Arch grid_size:Dim2d coord_translation_offsets:Dim2d l1_size:u64
   num_dram_channels:u32 dram_channel_size:u64 noc_l1_address_align_bytes:u32
@@ -26,29 +64,7 @@ table ChipDesc: arch:Arch grid_size:Dim2d coord_translation_offsets:Dim2d l1_siz
   dram_bank_to_logical_worker_noc0:[Dim2d] dram_bank_to_logical_worker_noc1:[Dim2d]
 table SystemDesc: cpu_descs:[CPUDesc] chip_descs:[ChipDesc] chip_desc_indices:[u32]
   chip_capabilities:[u32] chip_coords:[ChipCoord] chip_channels:[ChipChannel]
-table SystemDescRoot: version:Version schema_hash:string ttmlir_git_hash:string
-  product_identifier:string system_desc:SystemDesc
-"""
-
-_PROGRAMS = """
-union OpType: AllGatherOp=3 AllReduceOp=5
-  BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp=18 RotaryEmbeddingOp=20
-  ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34
-  EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp=39 EltwiseUnaryOp=40
-  EmbeddingOp=42 FromDeviceOp=48 FullOp=49 GatherOp=51 GetDeviceOp=53 LayerNormOp=57 LinearOp=60
-  LoadCachedOp=61 MatmulOp=62 MeshPartitionOp=65
-  CumSumOp=71 PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp=83
-  PrepareConv2dWeightsOp=84 ReductionArgMaxOp=89 ReductionOp=90 ReduceScatterOp=92
-  RepeatOp=94 RMSNormOp=96
-  ReshapeOp=97 ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp=107
-  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp=110 ToLayoutOp=111 TypecastOp=114
-  UpdateCacheOp=115
-enum BufferType u16: DRAM L1 SystemMemory
-enum StorageType u16: Host Device
-enum TensorLayout u16: RowMajor Tile
-enum TensorMemoryLayout u16: Interleaved HeightSharded WidthSharded BlockSharded
-enum ShardStatus u32: Presharded Unsharded
-struct CoreRange: left:u64 top:u64 right:u64 bottom:u64
+table MLIR: name:string source:string
 table CoreRangeSet: core_ranges:[CoreRange]
 table ShardSpec: core_range_set:CoreRangeSet shape:[i32]
 table MemoryConfig: tensor_memory_layout:TensorMemoryLayout buffer_type:BufferType
@@ -59,149 +75,119 @@ table LayoutDesc: _ memory_desc:MemoryDesc
 table TensorDesc: shape:[i32] mesh_shape:[i32] layout:LayoutDesc shard_status:ShardStatus
   local_shape:[i32]
 table TensorRef: global_id:u32 desc:TensorDesc
+table AllGatherOp: in:TensorRef out:TensorRef all_gather_dim:i32 cluster_axis:u32 _
+  memory_config:MemoryConfig
+table AllReduceOp: in:TensorRef out:TensorRef reduce_type:u32 cluster_axis:u32 _
+  memory_config:MemoryConfig
+table BitcastConvertOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
+table ConcatOp: inputs:[TensorRef] out:TensorRef dim:i32 memory_config:MemoryConfig
+table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig
+table DeviceComputeKernelConfig: math_fidelity:MathFidelity? math_approx_mode:bool?
+  fp32_dest_acc_en:bool? packer_l1_acc:bool?
+table RotaryEmbeddingOp: input:TensorRef cos_cache:TensorRef sin_cache:TensorRef _ out:TensorRef
+  memcfg:MemoryConfig compute_config:DeviceComputeKernelConfig
 table DeviceRef: global_id:u32
-table Unused:
-table MLIR: name:string source:string
-table GoldenInfo: golden_map:[Unused]
-table DebugInfo: _ mlir_stages:[MLIR] golden_info:GoldenInfo
-table Operation: type:OpType debug_info:string loc_info:string
-table Program: name:string inputs:[TensorRef] outputs:[TensorRef] operations:[Operation]
-  dylibs:[Unused] debug_info:DebugInfo private:bool mesh_shape:Dim2d semaphore_inputs:[Unused]
-table TTNNBinary: version:Version schema_hash:string ttmlir_git_hash:string
-  system_desc:SystemDesc mlir:MLIR programs:[Program]
-"""
-
-_MOVEMENT = """
-union NumberType: FP:FloatingPointType I32:IntegralType
-union SliceOpParams: SliceStaticOpParams
-enum SliceOpType u32: SliceStaticOp
-enum ScatterReduceType u8: Sum Prod=6 Invalid
-table FloatingPointType: value:f32
-table IntegralType: value:i32
-table GetDeviceOp: mesh:Dim2d offset:Dim2d chip_ids:[u32] out:DeviceRef
-table LoadCachedOp: inputs:[TensorRef] callee_name:string program_idx:u32 outputs:[TensorRef]
-  program_hash:string
-table DeallocateOp: in:TensorRef force:bool
-table FullOp: device:DeviceRef shape:[i64] fill_value:NumberType dtype:DataType?
-  layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
 table ConstantOp: device:DeviceRef input:[u8] input_dtype:DataType dtype:DataType?
   layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
-table ToDeviceOp: in:TensorRef device:DeviceRef memcfg:MemoryConfig out:TensorRef
-table FromDeviceOp: in:TensorRef out:TensorRef
-table ToLayoutOp: in:TensorRef layout:TensorLayout _ memcfg:MemoryConfig out:TensorRef
-table TypecastOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
-table BitcastConvertOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
-table ReshapeOp: in:TensorRef out:TensorRef shape:[i32] memory_config:MemoryConfig
-table PermuteOp: in:TensorRef permutation:[i64] memory_config:MemoryConfig _ out:TensorRef
-table RepeatOp: in:TensorRef out:TensorRef repeat_dims:[i64] memcfg:MemoryConfig
-table SliceStaticOpParams: begins:[i64] ends:[i64]
-table SliceOp: type:SliceOpType in:TensorRef out:TensorRef step:[i64] params:SliceOpParams
-table ConcatOp: inputs:[TensorRef] out:TensorRef dim:i32 memory_config:MemoryConfig
-table PadOp: in:TensorRef out:TensorRef padding:[u32] value:f32 use_multicore:bool
-  memcfg:MemoryConfig
-table EmbeddingOp: input:TensorRef weight:TensorRef out:TensorRef
-table GatherOp: input:TensorRef index:TensorRef out:TensorRef dim:i32 memory_config:MemoryConfig
-table ScatterOp: input:TensorRef out:TensorRef index:TensorRef source:TensorRef dim:i32
-  memory_config:MemoryConfig scatter_reduce_type:ScatterReduceType
-"""
-
-_ELEMENTWISE = """
-enum EltwiseUnaryOpType u32: Abs Ceil Cos Floor Gelu IsFinite LogicalNot Neg Relu Sqrt Rsqrt
-  Sigmoid Sin Reciprocal Sign Tan Tanh Atan Exp Erf Erfc Log Expm1 BitwiseNot=24 Relu6 Silu
-  Hardsigmoid Acos=29 Asin Asinh
-enum EltwiseUnaryCompositeOpType u32: Cbrt ClampScalar Log1p=3
-union EltwiseUnaryCompositeOpParams: ClampScalarOpParams
-table ClampScalarOpParams: min:NumberType max:NumberType
-enum EltwiseBinaryOpType u32: Add Multiply LogicalRightShift Subtract Equal NotEqual LessEqual=8
-  LessThan Divide LogicalAnd LogicalOr LogicalXor
-enum EltwiseBinaryCompositeOpType u32: Maximum Minimum Remainder Pow Atan2 BitwiseAnd BitwiseOr
-  BitwiseXor LogicalLeftShift
-table EltwiseUnaryOp: type:EltwiseUnaryOpType in:TensorRef memory_config:MemoryConfig
-  out:TensorRef
-table EltwiseUnaryCompositeOp: type:EltwiseUnaryCompositeOpType in:TensorRef
-  memory_config:MemoryConfig out:TensorRef params:EltwiseUnaryCompositeOpParams
-table EltwiseBinaryOp: type:EltwiseBinaryOpType lhs:TensorRef rhs:TensorRef
-  output_dtype:DataType? memory_config:MemoryConfig out:TensorRef
-table EltwiseBinaryCompositeOp: type:EltwiseBinaryCompositeOpType lhs:TensorRef rhs:TensorRef
-  memory_config:MemoryConfig out:TensorRef
-table EltwiseTernaryWhereOp: first:TensorRef second:TensorRef third:TensorRef
-  memory_config:MemoryConfig out:TensorRef
-"""
-
-_PIXELS = """in_channels:u32 out_channels:u32 batch_size:u32 input_height:u32 input_width:u32
-  kernel_size:[i32] stride:[i32] padding:[i32] dilation:[i32]"""
-_CONFIGS = "output_dtype:DataType? conv2d_config:Conv2dConfig compute_config:ComputeConfig"
-_CONFIGS += " conv2d_slice_config:Conv2dSliceConfig"
-_SOURCE = "out:TensorRef input_memory_config:MemoryConfig input_tensor_layout:TensorLayout"
-_PRODUCT = """transpose_a:bool transpose_b:bool matmul_program_config:MatmulProgramConfig
-  activation:string compute_config:ComputeConfig"""
-_BLOCKS = """compute_with_storage_grid_size:CoreCoord in0_block_w:u64 out_subblock_h:u64
-  out_subblock_w:u64 out_block_h:u64 out_block_w:u64 per_core_m:u64 per_core_n:u64"""
-_NORM = "input:TensorRef weight:TensorRef bias:TensorRef epsilon:f32 memory_config:MemoryConfig"
-
-_COMPUTE = f"""
-enum MathFidelity u8: LoFi HiFi2=2 HiFi3 HiFi4
-enum ReductionOpType u32: Sum Mean Max Min
-enum UnaryOpType u32: Gelu=2 Relu Relu6=34 Silu=51
-enum Pool2dOpType u32: MaxPool2d=1
-union Pool2dExtraParams: MaxPool2dExtraParams=2
-union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
-  MatmulMultiCoreReuseMultiCast1DProgramConfig
-struct CoreCoord: x:u64 y:u64
-table MatmulMultiCoreReuseMultiCastProgramConfig: {_BLOCKS} transpose_mcast:bool
-  fused_activation:UnaryWithParam fuse_batch:bool
-table MatmulMultiCoreReuseMultiCast1DProgramConfig: {_BLOCKS} fuse_batch:bool
-  fused_activation:UnaryWithParam mcast_in0:bool _ hop_cores:CoreRangeSet
-table ComputeConfig: math_fidelity:MathFidelity? math_approx_mode:bool? fp32_dest_acc_en:bool?
-  packer_l1_acc:bool?
-table ReductionOp: type:ReductionOpType in:TensorRef out:TensorRef dim_arg:[i32] keep_dim:bool
-  compute_config:ComputeConfig
-table ReductionArgMaxOp: in:TensorRef out:TensorRef dim:i32? keep_dim:bool memcfg:MemoryConfig
-table CumSumOp: in:TensorRef out:TensorRef dim:i32 _ memcfg:MemoryConfig
-table MatmulOp: a:TensorRef b:TensorRef out:TensorRef {_PRODUCT}
-table LinearOp: a:TensorRef b:TensorRef bias:TensorRef out:TensorRef {_PRODUCT}
 table UnaryWithParam: op_type:UnaryOpType params:[f64]
 table Conv2dConfig: weights_dtype:DataType? activation:UnaryWithParam _ _ act_block_h_override:u32?
   _ _ _ shard_layout:TensorMemoryLayout? _ _ _ _ _ enable_kernel_stride_folding:bool?
   config_tensors_in_dram:bool?
-enum Conv2dSliceType u16: L1Full=2
 table Conv2dSliceConfig: slice_type:Conv2dSliceType
 table Conv2dOp: input:TensorRef weight:TensorRef bias:TensorRef out:TensorRef device:DeviceRef
-  {_PIXELS} groups:u32 {_CONFIGS}
-table PrepareConv2dWeightsOp: weight_tensor:TensorRef {_SOURCE} weights_format:string
-  {_PIXELS} has_bias:bool groups:u32 device:DeviceRef input_dtype:DataType {_CONFIGS}
-table PrepareConv2dBiasOp: bias_tensor:TensorRef {_SOURCE}
-  {_PIXELS} groups:u32 device:DeviceRef input_dtype:DataType {_CONFIGS}
+  in_channels:u32 out_channels:u32 batch_size:u32 input_height:u32 input_width:u32 kernel_size:[i32]
+  stride:[i32] padding:[i32] dilation:[i32] groups:u32 output_dtype:DataType?
+  conv2d_config:Conv2dConfig compute_config:DeviceComputeKernelConfig
+  conv2d_slice_config:Conv2dSliceConfig
+table DeallocateOp: in:TensorRef force:bool
+table DitRMSNormUnaryFusedOp: input:TensorRef weight:TensorRef _ residual_input:TensorRef
+  epsilon:f32 _ memory_config:MemoryConfig compute_config:DeviceComputeKernelConfig out:TensorRef
+table EltwiseBinaryCompositeOp: type:EltwiseBinaryCompositeOpType lhs:TensorRef rhs:TensorRef
+  memory_config:MemoryConfig out:TensorRef
+table EltwiseBinaryOp: type:EltwiseBinaryOpType lhs:TensorRef rhs:TensorRef output_dtype:DataType?
+  memory_config:MemoryConfig out:TensorRef
+table EltwiseTernaryWhereOp: first:TensorRef second:TensorRef third:TensorRef
+  memory_config:MemoryConfig out:TensorRef
+table FloatingPointType: value:f32
+table IntegralType: value:i32
+table ClampScalarOpParams: min:NumberType max:NumberType
+table EltwiseUnaryCompositeOp: type:EltwiseUnaryCompositeOpType in:TensorRef
+  memory_config:MemoryConfig out:TensorRef params:EltwiseUnaryCompositeOpParams
+table EltwiseUnaryOp: type:EltwiseUnaryOpType in:TensorRef memory_config:MemoryConfig out:TensorRef
+table EmbeddingOp: input:TensorRef weight:TensorRef out:TensorRef
+table FromDeviceOp: in:TensorRef out:TensorRef
+table FullOp: device:DeviceRef shape:[i64] fill_value:NumberType dtype:DataType?
+  layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
+table GatherOp: input:TensorRef index:TensorRef out:TensorRef dim:i32 memory_config:MemoryConfig
+table GetDeviceOp: mesh:Dim2d offset:Dim2d chip_ids:[u32] out:DeviceRef
+table LayerNormOp: input:TensorRef weight:TensorRef bias:TensorRef epsilon:f32
+  memory_config:MemoryConfig out:TensorRef
+table MatmulMultiCoreReuseMultiCastProgramConfig: compute_with_storage_grid_size:CoreCoord
+  in0_block_w:u64 out_subblock_h:u64 out_subblock_w:u64 out_block_h:u64 out_block_w:u64
+  per_core_m:u64 per_core_n:u64 transpose_mcast:bool fused_activation:UnaryWithParam fuse_batch:bool
+table MatmulMultiCoreReuseMultiCast1DProgramConfig: compute_with_storage_grid_size:CoreCoord
+  in0_block_w:u64 out_subblock_h:u64 out_subblock_w:u64 out_block_h:u64 out_block_w:u64
+  per_core_m:u64 per_core_n:u64 fuse_batch:bool fused_activation:UnaryWithParam mcast_in0:bool _
+  hop_cores:CoreRangeSet
+table LinearOp: a:TensorRef b:TensorRef bias:TensorRef out:TensorRef transpose_a:bool
+  transpose_b:bool matmul_program_config:MatmulProgramConfig activation:string
+  compute_config:DeviceComputeKernelConfig
+table LoadCachedOp: inputs:[TensorRef] callee_name:string program_idx:u32 outputs:[TensorRef]
+  program_hash:string
+table MatmulOp: a:TensorRef b:TensorRef out:TensorRef transpose_a:bool transpose_b:bool
+  matmul_program_config:MatmulProgramConfig activation:string
+  compute_config:DeviceComputeKernelConfig
+table MeshPartitionOp: in:TensorRef out:TensorRef dim:i32 cluster_axis:u32?
+  memory_config:MemoryConfig
+table CumSumOp: in:TensorRef out:TensorRef dim:i32 _ memcfg:MemoryConfig
+table PadOp: in:TensorRef out:TensorRef padding:[u32] value:f32 use_multicore:bool
+  memcfg:MemoryConfig
+table PermuteOp: in:TensorRef permutation:[i64] memory_config:MemoryConfig _ out:TensorRef
 table MaxPool2dExtraParams:
 table Pool2dOp: type:Pool2dOpType in:TensorRef out:TensorRef batch_size:u32 input_height:u32
   input_width:u32 channels:u32 kernel_size:[i32] stride:[i32] padding:[i32] dilation:[i32]
   extra_params:Pool2dExtraParams memory_config:MemoryConfig _ ceil_mode:bool
   reallocate_halo_output:bool=1 config_tensors_in_dram:bool
-table SoftmaxOp: in:TensorRef out:TensorRef dimension:i32 numeric_stable:bool
-  compute_config:ComputeConfig
-table LayerNormOp: {_NORM} out:TensorRef
-table RMSNormOp: {_NORM} out:TensorRef compute_config:ComputeConfig
-table DitRMSNormUnaryFusedOp: input:TensorRef weight:TensorRef _ residual_input:TensorRef
-  epsilon:f32 _ memory_config:MemoryConfig compute_config:ComputeConfig out:TensorRef
+table PrepareConv2dBiasOp: bias_tensor:TensorRef out:TensorRef input_memory_config:MemoryConfig
+  input_tensor_layout:TensorLayout in_channels:u32 out_channels:u32 batch_size:u32 input_height:u32
+  input_width:u32 kernel_size:[i32] stride:[i32] padding:[i32] dilation:[i32] groups:u32
+  device:DeviceRef input_dtype:DataType output_dtype:DataType? conv2d_config:Conv2dConfig
+  compute_config:DeviceComputeKernelConfig conv2d_slice_config:Conv2dSliceConfig
+table PrepareConv2dWeightsOp: weight_tensor:TensorRef out:TensorRef input_memory_config:MemoryConfig
+  input_tensor_layout:TensorLayout weights_format:string in_channels:u32 out_channels:u32
+  batch_size:u32 input_height:u32 input_width:u32 kernel_size:[i32] stride:[i32] padding:[i32]
+  dilation:[i32] has_bias:bool groups:u32 device:DeviceRef input_dtype:DataType
+  output_dtype:DataType? conv2d_config:Conv2dConfig compute_config:DeviceComputeKernelConfig
+  conv2d_slice_config:Conv2dSliceConfig
+table ReductionArgMaxOp: in:TensorRef out:TensorRef dim:i32? keep_dim:bool memcfg:MemoryConfig
+table ReductionOp: type:ReductionOpType in:TensorRef out:TensorRef dim_arg:[i32] keep_dim:bool
+  compute_config:DeviceComputeKernelConfig
+table ReduceScatterOp: in:TensorRef out:TensorRef scatter_dim:i32 reduce_type:u32 cluster_axis:u32 _
+  memory_config:MemoryConfig _ _ compute_config:DeviceComputeKernelConfig
+table RepeatOp: in:TensorRef out:TensorRef repeat_dims:[i64] memcfg:MemoryConfig
+table RMSNormOp: input:TensorRef weight:TensorRef bias:TensorRef epsilon:f32
+  memory_config:MemoryConfig out:TensorRef compute_config:DeviceComputeKernelConfig
+table ReshapeOp: in:TensorRef out:TensorRef shape:[i32] memory_config:MemoryConfig
 table ScaledDotProductAttentionOp: query:TensorRef key:TensorRef value:TensorRef is_causal:bool
   attention_mask:TensorRef scale:f32? _ _ out:TensorRef memcfg:MemoryConfig
-table RotaryEmbeddingOp: input:TensorRef cos_cache:TensorRef sin_cache:TensorRef _ out:TensorRef
-  memcfg:MemoryConfig compute_config:ComputeConfig
+table ScatterOp: input:TensorRef out:TensorRef index:TensorRef source:TensorRef dim:i32
+  memory_config:MemoryConfig scatter_reduce_type:ScatterReduceType
+table SliceStaticOpParams: begins:[i64] ends:[i64]
+table SliceOp: type:SliceOpType in:TensorRef out:TensorRef step:[i64] params:SliceOpParams
+table SoftmaxOp: in:TensorRef out:TensorRef dimension:i32 numeric_stable:bool
+  compute_config:DeviceComputeKernelConfig
 table SplitQueryKeyValueAndSplitHeadsOp: in:TensorRef _ q_out:TensorRef k_out:TensorRef
   v_out:TensorRef num_heads:u32 num_kv_heads:u32? transpose_key:bool memcfg:MemoryConfig
+table ToDeviceOp: in:TensorRef device:DeviceRef memcfg:MemoryConfig out:TensorRef
+table ToLayoutOp: in:TensorRef layout:TensorLayout _ memcfg:MemoryConfig out:TensorRef
+table TypecastOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
 table UpdateCacheOp: cache:TensorRef input:TensorRef update_index:TensorRef batch_offset:u32
-table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig
-"""
-
-_MESH = """
-table AllGatherOp: in:TensorRef out:TensorRef all_gather_dim:i32 cluster_axis:u32 _
-  memory_config:MemoryConfig
-table AllReduceOp: in:TensorRef out:TensorRef reduce_type:u32 cluster_axis:u32 _
-  memory_config:MemoryConfig
-table ReduceScatterOp: in:TensorRef out:TensorRef scatter_dim:i32 reduce_type:u32 cluster_axis:u32 _
-  memory_config:MemoryConfig _ _ compute_config:ComputeConfig
-table MeshPartitionOp: in:TensorRef out:TensorRef dim:i32 cluster_axis:u32?
-  memory_config:MemoryConfig
-"""
-
-SCHEMA = parse_schema(_HASH, _SYSTEM + _PROGRAMS + _MOVEMENT + _ELEMENTWISE + _COMPUTE + _MESH)
+table Operation: type:OpType debug_info:string loc_info:string
+table GoldenInfo: golden_map:[Unused]
+table DebugInfo: _ mlir_stages:[MLIR] golden_info:GoldenInfo
+table Program: name:string inputs:[TensorRef] outputs:[TensorRef] operations:[Operation]
+  dylibs:[Unused] debug_info:DebugInfo private:bool mesh_shape:Dim2d semaphore_inputs:[Unused]
+table TTNNBinary: version:Version schema_hash:string ttmlir_git_hash:string system_desc:SystemDesc
+  mlir:MLIR programs:[Program]
+""",
+)

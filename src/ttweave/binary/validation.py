@@ -5,8 +5,8 @@ from typing import Any
 
 from ttweave.canonical_ir.mesh import regions
 from ttweave.canonical_ir.types import DTYPES
-from ttweave.device_ir import ops
 from ttweave.device_ir.host_checks import ARGUMENT, HOST_FUNCTIONS, arguments_read
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import Module, Port, Program, Tensor
 
 _MAX_RANK = 64  # NumPy's
@@ -32,8 +32,8 @@ def _check_program(program: Program) -> None:
     for instruction in program.instructions:
         op, inputs, outputs = instruction.op, instruction.inputs, instruction.outputs
         _require(defined.issuperset(inputs), "a tensor is read before it is made")
-        _require(inputs or not op.demands or op is ops.LOAD_CACHED, "an op has no input")
-        _require(outputs or op in (ops.DEALLOCATE, ops.UPDATE_CACHE), "an op has no result")
+        _require(inputs or not op.demands or Trait.CALLS_ONCE in op.traits, "an op has no input")
+        _require(outputs or op.traits & (Trait.FREES | Trait.IN_PLACE), "an op has no result")
         defined.update(outputs)
     _require(defined.issuperset(program.outputs), "a result is never made")
     for spec in {tensor.spec for tensor in defined}:
@@ -57,43 +57,59 @@ def _check_port(port: Port, tensors: list[Tensor], module: Module) -> None:
         _require(math.prod(shape) == size, f"{port.name} does not fit its tensor")
 
 
-def _check_host_checks(module: Module) -> None:
-    names = {port.name for port in module.arguments}
+def _check_host_checks(program: Program) -> None:
+    names = {port.name for port in program.arguments}
     types = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
-    for number, step in enumerate(module.steps):
+    for number, step in enumerate(program.steps):
         _require(step.function == ARGUMENT or step.function in HOST_FUNCTIONS, "an unknown step")
         # Asking for the NumPy type is also what makes the name bfloat16 known to NumPy.
         _require(step.dtype in types and types[step.dtype].numpy.itemsize, "bad type")
         _require(all(type(n) is int and 0 <= n < number for n in step.operands), "no such step")
-    _require(names.issuperset(arguments_read(module.steps)), "a check reads no argument")
-    for *fields, location in module.checks:
+    _require(names.issuperset(arguments_read(program.steps)), "a check reads no argument")
+    for *fields, location in program.checks:
         _require(_are(fields, int, int, int, str) and _are(location, str, str), "bad check")
-    _require(all(0 <= check.step < len(module.steps) for check in module.checks), "no such step")
+    _require(all(0 <= check.step < len(program.steps) for check in program.checks), "no such step")
 
 
-def check_module(module: Module) -> None:
-    """Raises `ValueError`. Whether TT-NN would take each call is for the executors to say."""
-    main, arguments, results = module.main, module.arguments, module.results
-    for program in module.programs:
-        _check_program(program)
-    calls = [
-        i for program in module.programs for i in program.instructions if i.op is ops.LOAD_CACHED
-    ]
-    _require(calls == main.instructions[: bool(module.cached)], "a stray load_cached")
-    if cached := module.cached:
-        counts = [(len(each.inputs), len(each.outputs)) for each in (calls[0], cached)]
-        _require(counts[0] == counts[1], "the cached program does not fit its call")
+def _check_entry(program: Program, module: Module) -> None:
+    arguments, results = program.arguments, program.results
     for ports, tensors, kinds in (
-        (arguments, main.inputs, ("input", "parameter", "state")),
-        (results, main.outputs, ("output", "state", "print", "assert")),
+        (arguments, program.inputs, ("input", "parameter", "state")),
+        (results, program.outputs, ("output", "state", "print", "assert")),
     ):
         for port in ports:
             _require(port.kind in kinds, "a port of unknown kind")
             _check_port(port, tensors, module)
     slots = sorted(port.slot for port in arguments if port.slot is not None)
-    _require(slots == list(range(len(main.inputs))), "an input has no argument")
+    _require(slots == list(range(len(program.inputs))), "an input has no argument")
     _require(len({port.name for port in arguments}) == len(arguments), "two arguments of one name")
     state = {port.name for port in arguments if port.kind == "state"}
     _require(state.issuperset(p.name for p in results if p.kind == "state"), "unknown state")
+    _check_host_checks(program)
+
+
+def _check_cached_calls(program: Program, module: Module) -> None:
+    """Only an entry makes them, and only on its parameters."""
+    steady = {
+        program.inputs[p.slot]
+        for p in program.arguments
+        if p.kind == "parameter" and p.slot is not None
+    }
+    for call, callee in module.cached_calls(program):
+        _require(program.is_entry and not callee.is_entry, "a stray call of a cached program")
+        counts = [(len(each.inputs), len(each.outputs)) for each in (call, callee)]
+        _require(
+            counts[0] == counts[1] and steady.issuperset(call.inputs),
+            "a cached program does not fit its call",
+        )
+
+
+def check_module(module: Module) -> None:
+    """Raises `ValueError`. Whether TT-NN would take each call is for the executors to say."""
+    _require(module.entries, "no entry")
+    for program in module.programs.values():
+        _check_program(program)
+        if program.is_entry:
+            _check_entry(program, module)
+        _check_cached_calls(program, module)
     _require(all(_are(note, str, int, str) for note in module.notes), "bad notes")
-    _check_host_checks(module)

@@ -1,1 +1,5 @@
-"""TT-NN programs: what lowering produces, a binary holds and the executors run."""
+"""TT-NN programs, and a record of each op that they may hold."""
+
+from ttweave.device_ir import ops
+
+__all__ = ["ops"]

@@ -1,6 +1,7 @@
 """Tensors, instructions and programs. Enum-like strings are the flatbuffer's own names."""
 
 import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,9 +12,10 @@ from ttweave.device_ir.host_checks import Check, Step
 from ttweave.errors import UNKNOWN, Location
 
 if TYPE_CHECKING:
-    from ttweave.device_ir.ops import DeviceOp
+    from ttweave.device_ir.op import DeviceOp
 
 TILE = 32
+MAX_RANK = 6  # above it, TT-NN broadcasts wrongly
 L1_SMALL_SIZE = 1 << 15  # of each core, set aside when the device is opened
 HOST, DRAM, L1 = "SystemMemory", "DRAM", "L1"
 ROWS, COLUMNS, BLOCKS = "HeightSharded", "WidthSharded", "BlockSharded"
@@ -21,7 +23,7 @@ FLOAT32, BFLOAT16, BFLOAT8 = "Float32", "BFloat16", "BFP_BFloat8"
 INT32, UINT32, UINT16 = "Int32", "UInt32", "UInt16"
 
 
-_CORNERS = ("left", "top", "right", "bottom")
+_CORNERS = ("start_coord.x", "start_coord.y", "end_coord.x", "end_coord.y")
 
 
 class Storage(NamedTuple):
@@ -126,18 +128,20 @@ class Instruction:
     attrs: dict[str, Any] = field(default_factory=dict)
     location: Location = UNKNOWN
 
+    @property
+    def specs(self) -> list[Spec]:
+        """Those of its inputs, and then of its results."""
+        return [tensor.spec for tensor in (*self.inputs, *self.outputs)]
 
-@dataclass
-class Program:
-    name: str
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    instructions: list[Instruction]
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for instructions that differ only in which tensors they have, as layers do."""
+        return self.op, repr(self.attrs), *self.specs
 
 
 @dataclass
 class Port:
-    """An argument or result as the source declares it, and its place among the main program's
+    """An argument or result as the source declares it, and its place among its program's
     inputs or outputs. One that is empty or unused has no `slot`.
 
     An argument's `kind` is input, parameter or state, and it is `stored` if its value is in the
@@ -158,27 +162,80 @@ class Port:
 
 
 @dataclass
-class Module:
-    """A compiled model. `main` starts by calling `cached`, if there is one, with `load_cached`.
+class Program:
+    """A function on the device. Users call an entry, through its `arguments` and `results`, and
+    only instructions call any other program.
 
-    `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
-    Each chip of the `mesh` runs the programs; a tensor's `Spec` is that of one chip's own.
     The host must compute the `steps` and make the `checks` before each call, as the device would
     follow an index anywhere.
     """
 
-    main: Program
-    cached: Program | None
-    arguments: list[Port]
-    results: list[Port]
-    system: dict[str, Any]
-    weights_id: str | None = None
-    notes: list[tuple[str, int, str]] = field(default_factory=list)
-    mesh: Mesh = ONE_CHIP
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    instructions: list[Instruction]
+    is_entry: bool = False
+    arguments: list[Port] = field(default_factory=list)
+    results: list[Port] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    compiled_in: list[str] = field(default_factory=list)
 
     @property
-    def programs(self) -> list[Program]:
-        return [self.main, self.cached] if self.cached else [self.main]
+    def work(self) -> list[Instruction]:
+        """The instructions that compute or move data in each call."""
+        return [step for step in self.instructions if step.op.is_work]
+
+    def spec_of(self, argument: Port) -> Spec | None:
+        return None if argument.slot is None else self.inputs[argument.slot].spec
+
+
+@dataclass
+class Module:
+    """Named programs over one pool of weights and state, whose members go by their ports' names.
+
+    Each chip of the `mesh` runs the programs, and a tensor's `Spec` is that of one chip's own.
+    `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
+    The programs rest on the values that the weights in `compiled_in` had.
+    """
+
+    system: dict[str, Any]
+    programs: dict[str, Program] = field(default_factory=dict)
+    mesh: Mesh = ONE_CHIP
+    weights_id: str | None = None
+    notes: list[tuple[str, int, str]] = field(default_factory=list)
+    compiled_in: list[str] = field(default_factory=list)
+
+    def add(self, program: Program) -> None:
+        self.programs[program.name] = program
+
+    def add_notes(self, notes: Iterable[tuple[str, Location]]) -> None:
+        places: dict[str, list[Location]] = {}
+        for text, location in notes:
+            places.setdefault(text, []).append(location)
+        self.notes += [(text, len(found), str(found[0])) for text, found in places.items()]
+
+    @property
+    def entries(self) -> list[Program]:
+        return [program for program in self.programs.values() if program.is_entry]
+
+    @property
+    def entry(self) -> Program:
+        """The entry that a model runs unless it is told another."""
+        return self.entries[0]
+
+    @property
+    def pool(self) -> list[Port]:
+        """A port for each stored weight and each state."""
+        ports = (port for program in self.entries for port in program.arguments)
+        return list({p.name: p for p in ports if p.stored or p.kind == "state"}.values())
+
+    @property
+    def chip(self) -> tuple[str, int, int]:
+        """The architecture, and the columns and rows of cores, that it was planned for."""
+        chip = self.system["chip_descs"][0]
+        return chip["arch"], chip["grid_size"]["x"], chip["grid_size"]["y"]
+
+    def cached_calls(self, program: Program) -> list[tuple[Instruction, Program]]:
+        """The instructions that call another program once, each with that program."""
+        calls = (step for step in program.instructions if "callee_name" in step.attrs)
+        return [(call, self.programs[call.attrs["callee_name"]]) for call in calls]

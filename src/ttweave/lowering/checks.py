@@ -9,14 +9,15 @@ clamped. An index that no frontend has checked, and that may be out of range, ge
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ttweave.canonical_ir import Graph, Value, known, ops
+from ttweave.canonical_ir import Value, known, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.builder.indexing import LOOKUPS, index_of
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.ops.structure import CHECK_DIVISOR, CHECK_INDEX, ZERO_DIVISOR
-from ttweave.device_ir.host_checks import Check, Step, index_message
+from ttweave.device_ir.host_checks import Check, index_message
 from ttweave.errors import CompileError, Location
+from ttweave.lowering.compilation import Compilation
 from ttweave.lowering.host_steps import HostSteps, host_values
 from ttweave.optimize.bounds import Range, Ranges, same_numbers
 
@@ -38,12 +39,12 @@ class _Demand(NamedTuple):
     location: Location
 
 
-def place_checks(source: Graph) -> tuple[Graph, list[Step], list[Check]]:
-    """A copy of the graph with the checks that are left to the device, and those of the host."""
+def place_checks(c: Compilation) -> None:
+    """Replaces the graph with a copy that has only the checks which are left to the device."""
+    source = c.graph
     nodes = source.nodes()
     demands = _open_demands(nodes)
     on_host, steps = host_values(nodes) if demands else {}, HostSteps()
-    checks: list[Check] = []
     clamped: dict[Value, Range] = {}
     late: dict[Value, list[_Demand]] = {}
     for demand in demands:
@@ -51,7 +52,7 @@ def place_checks(source: Graph) -> tuple[Graph, list[Step], list[Check]]:
         if _is_checked_now(demand):
             is_sure = False  # it may rest on weights, and a clamp of those is made only once
         elif value in on_host:
-            checks += _host_checks(demand, steps)
+            c.checks += _host_checks(demand, steps)
             is_sure = on_host[value]
         else:
             late.setdefault(value, []).append(demand)
@@ -73,7 +74,7 @@ def place_checks(source: Graph) -> tuple[Graph, list[Step], list[Check]]:
         return operands[0].graph.apply(node.op, operands, node.attrs)
 
     has_checks = any(root.op in (CHECK_INDEX, CHECK_DIVISOR) for root in source.roots)
-    return source.copy(convert if demands or has_checks else None), steps.steps, checks
+    c.graph, c.steps = source.copy(convert if demands or has_checks else None), steps.steps
 
 
 def _open_demands(nodes: Sequence[Value]) -> list[_Demand]:

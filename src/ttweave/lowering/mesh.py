@@ -12,7 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.mesh import Cuts, Mesh, chip_groups, mesh_name
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import BF16, Array, tensor_type
-from ttweave.device_ir.collectives import between_tiles
+from ttweave.device_ir.ops import between_tiles
 from ttweave.errors import CompileError
 from ttweave.optimize.driver import Rules, rewrite
 from ttweave.options import Options
@@ -47,7 +47,7 @@ def _gathers(root: Value) -> list[Value]:
     """The gathers that only casts separate from the root, the last one first."""
     chain, value = [], root.operands[0]
     while value.op in (ops.ALL_GATHER, ops.TYPECAST):
-        chain += [value] * (value.op is ops.ALL_GATHER)
+        chain += [value] if value.op is ops.ALL_GATHER else []
         value = value.operands[0]
     return chain
 
@@ -93,7 +93,7 @@ def local_graph(source: Graph) -> Graph:
     whole = source.copy()  # in which no dead node counts as a user
     cuts = _boundary(whole)
     graph = Graph(whole.name)
-    graph.mesh, graph.compiled_in = whole.mesh, whole.compiled_in
+    graph.mesh, graph.notes, graph.compiled_in = whole.mesh, whole.notes, whole.compiled_in
     copies: dict[Value, Value] = {}
     for argument in whole.arguments:
         shape = argument.shape

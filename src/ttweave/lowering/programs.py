@@ -1,10 +1,11 @@
-"""Splits instructions into the cached and the main program, and frees each tensor after its last
-use."""
+"""Passes over a module's instructions: what runs once, what is freed, and whether all is legal."""
 
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import DRAM, HOST, Instruction, Program, Tensor
+from ttweave.device_ir.op import Trait, violation
+from ttweave.device_ir.program import DRAM, HOST, Instruction, Module, Program, Tensor
+from ttweave.errors import CompileError
 
-CACHED = "main_const_eval"
+_GENTLY = {"force": False}  # a view may still share the buffer
 
 
 def without_dead_code(instructions: list[Instruction], outputs: list[Tensor]) -> list[Instruction]:
@@ -17,15 +18,21 @@ def without_dead_code(instructions: list[Instruction], outputs: list[Tensor]) ->
     return kept[::-1]
 
 
-def split_cached(main: Program) -> Program | None:
-    """Moves the work on weights and constants out of `main`, behind one `load_cached`."""
-    once = [i for i in main.instructions if i.outputs and i.outputs[0].static]
+def split_cached(module: Module) -> None:
+    for callee in filter(None, map(_cached_part, module.entries)):
+        module.add(callee)
+
+
+def _cached_part(entry: Program) -> Program | None:
+    """Moves the work on weights and constants out of the entry, behind one `load_cached`."""
+    name = f"{entry.name}_const_eval"
+    once = [i for i in entry.instructions if i.outputs and i.outputs[0].static]
     if not once:
         return None
-    always = [i for i in main.instructions if not (i.outputs and i.outputs[0].static)]
-    read_always = {tensor for i in always for tensor in i.inputs}.union(main.outputs)
+    always = [i for i in entry.instructions if not (i.outputs and i.outputs[0].static)]
+    read_always = {tensor for i in always for tensor in i.inputs}.union(entry.outputs)
     read_once = {tensor for i in once for tensor in i.inputs}
-    arguments = [tensor for tensor in main.inputs if tensor in read_once]
+    arguments = [tensor for tensor in entry.inputs if tensor in read_once]
     results = [tensor for i in once for tensor in i.outputs if tensor in read_always]
 
     inputs = [Tensor(argument.spec, True) for argument in arguments]
@@ -43,11 +50,11 @@ def split_cached(main: Program) -> Program | None:
         instruction.inputs = [own[tensor] for tensor in instruction.inputs]
         instruction.outputs = [own[tensor] for tensor in instruction.outputs]
         body.append(instruction)
-    main.instructions = [
-        Instruction(ops.LOAD_CACHED, arguments, results, {"callee_name": CACHED}),
+    entry.instructions = [
+        Instruction(ops.LOAD_CACHED, arguments, results, {"callee_name": name}),
         *always,
     ]
-    return Program(CACHED, inputs, [own[tensor] for tensor in results], body)
+    return Program(name, inputs, [own[tensor] for tensor in results], body)
 
 
 def _from_host(outer: Tensor, inner: Tensor, user: Instruction, body: list[Instruction]) -> Tensor:
@@ -60,38 +67,41 @@ def _from_host(outer: Tensor, inner: Tensor, user: Instruction, body: list[Instr
     return on_device
 
 
-def reshape_pooled(program: Program) -> None:
-    """TT-NN pools a large image in DRAM slice by slice, and then returns the pixels as NHWC and not
-    in one row. A reshape, which moves nothing, makes both ways give the declared shape."""
-    instructions = []
-    for step in program.instructions:
-        instructions.append(step)
-        if step.op is ops.MAX_POOL2D and step.inputs[0].spec.memory == DRAM:
-            (flat,) = step.outputs
-            step.outputs = [Tensor(flat.spec, flat.static)]
-            attrs = {"shape": flat.spec.shape}
-            instructions.append(
-                Instruction(ops.RESHAPE, [*step.outputs], [flat], attrs, step.location)
-            )
-    program.instructions = instructions
+def restore_shapes(module: Module) -> None:
+    """A reshape, which moves nothing, follows each op that may have regrouped its rows."""
+    for program in module.programs.values():
+        instructions = []
+        for step in program.instructions:
+            instructions.append(step)
+            if Trait.REGROUPS_ROWS in step.op.traits and step.inputs[0].spec.memory == DRAM:
+                (flat,) = step.outputs
+                step.outputs = [Tensor(flat.spec, flat.static)]
+                attrs = {"shape": flat.spec.shape}
+                instructions.append(
+                    Instruction(ops.RESHAPE, [*step.outputs], [flat], attrs, step.location)
+                )
+        program.instructions = instructions
 
 
-def add_deallocations(program: Program) -> None:
-    """Arguments, results and cached tensors are not the program's to free."""
-    seen = {*program.inputs, *program.outputs}
-    for instruction in program.instructions[:1]:
-        seen.update(instruction.outputs if instruction.op is ops.LOAD_CACHED else ())
-    backwards: list[Instruction] = []
-    for instruction in reversed(program.instructions):
-        for tensor in (*instruction.outputs, *instruction.inputs):
-            if tensor not in seen:
-                seen.add(tensor)
-                if tensor.spec.memory != HOST:
+def add_deallocations(module: Module) -> None:
+    """Arguments, results and cached tensors are not a program's to free."""
+    for program in module.programs.values():
+        seen = {*program.inputs, *program.outputs}
+        seen.update(tensor for call, _ in module.cached_calls(program) for tensor in call.outputs)
+        backwards: list[Instruction] = []
+        for step in reversed(program.instructions):
+            for tensor in (*step.outputs, *step.inputs):
+                if tensor not in seen and tensor.spec.memory != HOST:
+                    seen.add(tensor)
                     backwards.append(
-                        Instruction(ops.DEALLOCATE, [tensor], [], _GENTLY, instruction.location)
+                        Instruction(ops.DEALLOCATE, [tensor], [], _GENTLY, step.location)
                     )
-        backwards.append(instruction)
-    program.instructions = backwards[::-1]
+            backwards.append(step)
+        program.instructions = backwards[::-1]
 
 
-_GENTLY = {"force": False}  # a view may still share the buffer
+def check_legal(module: Module) -> None:
+    for program in module.programs.values():
+        for step in program.instructions:
+            if reason := violation(step):
+                raise CompileError(f"no legal TT-NN form was found: {reason}", step.location)

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, I32, Array, integer_type
-from ttweave.device_ir.ops import MAX_RANK
-from ttweave.device_ir.program import BFLOAT16, Port, Tensor
+from ttweave.device_ir.program import BFLOAT16, MAX_RANK, Port, Tensor
 from ttweave.errors import CompileError, Location
 from ttweave.lowering.checks import LATE_CHECK
 from ttweave.lowering.legalize.element_types import refuse_wide_constant

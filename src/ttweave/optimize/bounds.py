@@ -7,7 +7,7 @@ from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir.collectives import may_vary
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import I32, I64
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 
 type Range = tuple[int, int]
 type Lookup = Callable[[Value], Range]
@@ -16,7 +16,7 @@ _DEPTH = 8
 _MOST_PARTS = 4  # of a concat; `bounds` visits each again for each route to it
 _REARRANGING = {ops.RESHAPE, ops.PERMUTE, ops.BROADCAST, ops.REVERSE, ops.ALL_GATHER}
 _SAME = {*_REARRANGING, ops.SLICE, ops.GATHER, ops.MAX, ops.MIN, ops.MESH_PARTITION}
-_SAME |= {kernels.RETYPE, ops.TYPECAST}
+_SAME |= {ttnn.RETYPE, ops.TYPECAST}
 _CORNERS: dict[Op, Callable[[int, int], int]] = {
     ops.ADD: int.__add__,
     ops.SUBTRACT: int.__sub__,
@@ -101,7 +101,7 @@ def _unwrapped(value: Value, of: Lookup) -> Range | None:
         return (int(array.min()), int(array.max())) if array.size else None
     if op is ops.ARGMAX:
         return 0, operands[0].size // max(value.size, 1) - 1
-    if op is kernels.CLAMP:
+    if op is ttnn.CLAMP.kernel:
         return value.attrs["min"], value.attrs["max"]
     if op in _SAME and not operands[0].dtype.is_float:
         return of(operands[0])

@@ -1,6 +1,7 @@
 """The TT-NN executor: has the worker run the functions that `source` writes."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -8,18 +9,15 @@ from typing import Any
 import numpy as np
 
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir import ops
+from ttweave.device_ir.call import placement
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import HOST, STORAGES, Module, Program, Spec
 from ttweave.errors import CompileError
-from ttweave.runtime.calls import CALLS
 from ttweave.runtime.process import Handle, Region, Worker, WorkerError
-from ttweave.runtime.source import Source, chip_of, placement
+from ttweave.runtime.source import Source
 from ttweave.runtime.variables import MOCK_CLUSTER, SLOW_DISPATCH
 
 _BYTES_IN_A_BATCH = 1 << 26  # bounds the shared memory while weights are loaded
-
-# `update_cache` takes its position as a number, which a trace would keep for ever.
-_TRACED_CALLS = CALLS | {ops.UPDATE_CACHE: lambda c: f"write_entry(device, {', '.join(c.inputs)})"}
 
 
 class DeviceTensor(Handle):
@@ -37,27 +35,36 @@ def described(spec: Spec) -> str:
 
 
 class DeviceExecutor:
-    """Queues its work until `download`, so an error may be raised only there."""
+    """Queues its work until `download`, so an error may be raised only there. With `trace`, the
+    worker captures a repeated call of an entry, and replays it."""
 
-    def __init__(self, worker: Worker, module: Module, source: Source) -> None:
-        self.worker, self.module, self.source = worker, module, source
+    def __init__(self, worker: Worker, source: Source, *, trace: bool = False) -> None:
+        self.worker, self.source, self.trace = worker, source, trace
         self.functions = Handle(worker)
         self.finish("define", self.functions.number, source.text)
 
-    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
-        return self.queue_call(("call", "forward"), self.module.main, inputs, prepared)
+    def hold(self, tensors: Sequence[Any]) -> Any:
+        held = Handle(self.worker)
+        self.worker.queue.append(("hold", held.number, [t and t.number for t in tensors]))
+        return held
 
-    def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return self.queue_call(("call", "prepare"), self.module.programs[-1], inputs)
-
-    def queue_call(self, how: tuple[str, Any], program: Program, *arguments: Any) -> Sequence[Any]:
+    def call(
+        self, program: Program, kept: Any, fresh: dict[int, Any], cached: dict[str, Any]
+    ) -> Sequence[Any]:
         results = [DeviceTensor(self.worker, tensor.spec) for tensor in program.outputs]
-        *given, returned = ([t.number for t in tensors] for tensors in (*arguments, results))
-        self.send(how[0], self.functions.number, how[1], given, returned)
+        self.send_call(
+            self.functions.number,
+            program.name,
+            kept.number,
+            [(slot, tensor.number) for slot, tensor in fresh.items()],
+            {name: held.number for name, held in cached.items()},
+            [tensor.number for tensor in results],
+            self.trace and program.is_entry,
+        )
         return results
 
-    def send(self, *command: Any) -> None:
-        self.worker.queue.append(command)
+    def send_call(self, *arguments: Any) -> None:
+        self.worker.queue.append(("call", *arguments))
 
     def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
         if self.worker.reserved > _BYTES_IN_A_BATCH:
@@ -65,13 +72,15 @@ class DeviceExecutor:
         tensor, regions = DeviceTensor(self.worker, spec), self.reserve(spec, len(parts))
         for region, part in zip(regions, parts, strict=True):
             np.copyto(self.worker.array(region).reshape(part.shape), part)
-        self.send("upload", self.functions.number, tensor.number, regions, described(spec))
+        self.worker.queue.append(
+            ("upload", self.functions.number, tensor.number, regions, described(spec))
+        )
         return tensor
 
     def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
         places = [self.reserve(tensor.spec, chips) for tensor, chips in requests]
         for (tensor, _), regions in zip(requests, places, strict=True):
-            self.send("download", tensor.number, regions)
+            self.worker.queue.append(("download", tensor.number, regions))
         self.finish()
         return [[self.worker.array(region) for region in regions] for regions in places]
 
@@ -92,42 +101,32 @@ class DeviceExecutor:
             raise CompileError(reason, culprit.location) from None
 
 
-class TracingExecutor(DeviceExecutor):
-    """Has the worker capture a repeated call as a trace, and replay it."""
-
-    def __init__(self, worker: Worker, module: Module) -> None:
-        _refuse_untraceable(worker, module)
-        super().__init__(worker, module, Source(module, calls=_TRACED_CALLS))
-        ports = [port for port in module.arguments if port.slot is not None]
-        self.varying = [port.slot for port in ports if port.kind != "parameter"]
-
-    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
-        return self.queue_call(("replay", self.varying), self.module.main, inputs, prepared)
-
-
-def _refuse_untraceable(worker: Worker, module: Module) -> None:
+def _can_trace(worker: Worker, module: Module) -> bool:
     for name in (SLOW_DISPATCH, MOCK_CLUSTER):
         if name in worker.variables:
             raise CompileError(
                 f"TT-NN cannot capture a trace while {name} is set, as it is on the simulator "
                 "for a model loaded without trace, and for those that share its state"
             )
-    for step in module.main.instructions:
-        on_host = any(tensor.spec.memory == HOST for tensor in (*step.inputs, *step.outputs))
-        if on_host and step.op is not ops.LOAD_CACHED:
+    steps = [step for program in module.entries for step in program.work]
+    for step in steps:
+        if any(spec.memory == HOST for spec in step.specs):
             raise CompileError(
                 f"a trace cannot hold {step.op}, which goes through the host in every call; "
                 "load the model without trace",
                 step.location,
             )
+    if reader := next((step.op for step in steps if Trait.READS_ON_HOST in step.op.traits), None):
+        warnings.warn(
+            f"the model runs without a trace, as the host reads {reader}'s position", stacklevel=5
+        )
+    return reader is None
 
 
 def open_executor(worker: Worker, module: Module, *, trace: bool) -> DeviceExecutor:
     """Refuses a module that was compiled for another chip."""
     try:
-        worker.finish("require_chip", *chip_of(module))
+        worker.finish("require_chip", *module.chip)
     except WorkerError as error:
         raise CompileError(error.reason) from None
-    if trace:
-        return TracingExecutor(worker, module)
-    return DeviceExecutor(worker, module, Source(module))
+    return DeviceExecutor(worker, Source(module), trace=trace and _can_trace(worker, module))

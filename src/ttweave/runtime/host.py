@@ -10,13 +10,10 @@ import numpy as np
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, PerChip, along_axis, on_chip, on_each_chip
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir import ops
-from ttweave.device_ir.collectives import COLLECTIVES
-from ttweave.device_ir.program import BFLOAT8, STORAGES, Instruction, Module, Program, Spec, Tensor
+from ttweave.device_ir.op import Trait, violation
+from ttweave.device_ir.program import STORAGES, Instruction, Module, Program, Spec, Tensor
 from ttweave.errors import CompileError
-from ttweave.runtime.host_kernels import KERNELS, block_rounded, compute
 
-_UNSHAPED = (ops.PREPARE_WEIGHTS, ops.PREPARE_BIAS)  # their shape is TT-NN's own affair
 _MALFORMED = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
@@ -27,21 +24,24 @@ def _misfit(instruction: Instruction, error: Exception) -> CompileError:
 
 class HostExecutor:
     def __init__(self, module: Module) -> None:
-        for program in module.programs:
+        for program in module.programs.values():
             for instruction in program.instructions:
                 try:
-                    reason = ops.violation(instruction)
+                    reason = violation(instruction)
                 except _MALFORMED as error:
                     raise _misfit(instruction, error) from error
                 if reason:
                     raise CompileError(f"TT-NN would fail: {reason}", instruction.location)
-        self.module = module
+        self.mesh = module.mesh
 
-    def main(self, inputs: Sequence[Any], prepared: Sequence[Any]) -> Sequence[Any]:
-        return run_program(self.module.main, inputs, prepared, self.module.mesh)
+    def hold(self, tensors: Sequence[Any]) -> Any:
+        return list(tensors)
 
-    def cached(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return run_program(self.module.programs[-1], inputs, (), self.module.mesh)
+    def call(
+        self, program: Program, kept: Any, fresh: dict[int, Any], cached: dict[str, Any]
+    ) -> Sequence[Any]:
+        inputs = [fresh.get(slot, tensor) for slot, tensor in enumerate(kept)]
+        return run_program(program, inputs, cached, self.mesh)
 
     def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
         return PerChip(parts) if len(parts) > 1 else parts[0]
@@ -51,7 +51,7 @@ class HostExecutor:
 
 
 def run_program(
-    program: Program, inputs: Sequence[Array], prepared: Sequence[Array], mesh: Mesh
+    program: Program, inputs: Sequence[Array], cached: dict[str, Any], mesh: Mesh
 ) -> list[Array]:
     live: dict[Tensor, Array] = dict(zip(program.inputs, inputs, strict=True))
 
@@ -63,11 +63,11 @@ def run_program(
     for instruction in program.instructions:
         try:
             arrays = read(instruction.inputs)
-            if instruction.op is ops.DEALLOCATE:
+            if Trait.FREES in instruction.op.traits:
                 del live[instruction.inputs[0]]
                 continue
-            if instruction.op is ops.LOAD_CACHED:
-                results = prepared
+            if Trait.CALLS_ONCE in instruction.op.traits:
+                results = instruction.op.evaluate(instruction, cached)
             elif mesh == ONE_CHIP:
                 results = execute(instruction, arrays)
             else:
@@ -81,13 +81,13 @@ def run_program(
 
 
 def _execute_on_mesh(instruction: Instruction, tensors: list[Any], mesh: Mesh) -> list[Any]:
-    if instruction.op in COLLECTIVES:
-        kernel = partial(KERNELS[instruction.op], instruction)
+    if Trait.ACROSS_CHIPS in instruction.op.traits:
+        kernel = partial(instruction.op.evaluate, instruction)
         axis = instruction.attrs["cluster_axis"]
         parts = along_axis(lambda line: kernel(*line), tensors[0], mesh, axis)
         return [PerChip(_as_declared(instruction, part)[0] for part in parts)]
-    if instruction.op is ops.UPDATE_CACHE:  # the host reads the position, from the first chip
-        tensors[2] = on_chip(tensors[2], 0)
+    if Trait.READS_ON_HOST in instruction.op.traits:
+        tensors[-1] = on_chip(tensors[-1], 0)
     results: list[Any] = on_each_chip(partial(execute, instruction), tensors)
     if isinstance(results, PerChip):
         return [PerChip(parts) for parts in zip(*results, strict=True)]
@@ -95,7 +95,7 @@ def _execute_on_mesh(instruction: Instruction, tensors: list[Any], mesh: Mesh) -
 
 
 def execute(instruction: Instruction, arrays: Sequence[Array]) -> list[Array]:
-    return _as_declared(instruction, compute(instruction, arrays))
+    return _as_declared(instruction, instruction.op.evaluate(instruction, *arrays))
 
 
 def _as_declared(instruction: Instruction, computed: Any) -> list[Array]:
@@ -105,9 +105,7 @@ def _as_declared(instruction: Instruction, computed: Any) -> list[Array]:
         spec = tensor.spec
         with np.errstate(all="ignore"):
             results[i] = results[i].astype(STORAGES[spec.storage].dtype.numpy, copy=False)
-        if spec.storage == BFLOAT8 and instruction.op is ops.TYPECAST:
-            results[i] = block_rounded(results[i])
-        if results[i].shape != spec.shape and instruction.op not in _UNSHAPED:
+        if results[i].shape != spec.shape and Trait.OWN_SHAPE not in instruction.op.traits:
             raise CompileError(
                 f"TT-NN would fail: {instruction.op} gives {list(results[i].shape)}, "
                 f"not the declared {list(spec.shape)}"

@@ -9,9 +9,14 @@ import numpy as np
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, regions
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.collectives import communicates
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import Module, Port
 from ttweave.runtime.variables import SIMULATOR
+
+
+def communicates(module: Module) -> bool:
+    steps = (step for program in module.programs.values() for step in program.instructions)
+    return any(Trait.COMMUNICATES in step.op.traits for step in steps)
 
 
 class Chips(NamedTuple):

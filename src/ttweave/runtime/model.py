@@ -20,8 +20,9 @@ from ttweave.runtime.device import open_executor
 from ttweave.runtime.host import HostExecutor
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import CheckReport, check_module
+from ttweave.runtime.pool import Executor, Pool, SharedState
 from ttweave.runtime.process import Worker
-from ttweave.runtime.session import Session, SharedState
+from ttweave.runtime.session import Session
 from ttweave.runtime.transfer import checked
 
 DEVICES = ("host", "ttnn")
@@ -59,25 +60,29 @@ class Model:
             raise CompileError("models that share state must be compiled for the same mesh")
         self.device: str = device
         self.mesh: Mesh = module.mesh
-        self._given = [port for port in module.arguments if not port.stored]
-        self._returned = [port for port in module.results if port.kind != "state"]
-        self._state = {port.name: port for port in module.arguments if port.kind == "state"}
+        program = module.entry
+        self._given = [port for port in program.arguments if not port.stored]
+        self._returned = [port for port in program.results if port.kind != "state"]
+        self._state = {port.name: port for port in program.arguments if port.kind == "state"}
         self.inputs = [ArrayInfo.of(port) for port in self._given]
-        self.outputs = [ArrayInfo.of(port) for port in module.results if port.kind == "output"]
+        self.outputs = [ArrayInfo.of(port) for port in program.results if port.kind == "output"]
         self._shared: SharedState = share_state._shared if share_state else SharedState()
         self._worker: Worker | None = share_state._worker if share_state else None
         self._lock: threading.RLock = share_state._lock if share_state else threading.RLock()
-        if device == "host":
-            with self._lock:
-                self._session = Session(module, weights, HostExecutor(module), self._shared)
-            return
-        self._worker = self._worker or Worker.shared(None, Chips.of(module), trace=trace)
-        self._worker.require(Chips.of(module))
-        self._lock = self._worker.lock  # models take turns on the device
+        if device == "ttnn":
+            self._worker = self._worker or Worker.shared(None, Chips.of(module), trace=trace)
+            self._worker.require(Chips.of(module))
+            self._lock = self._worker.lock  # models take turns on the device
         with self._lock:
-            executor = open_executor(self._worker, module, trace=trace)
-            self._session = Session(module, weights, executor, self._shared)
-            self._worker.trim_memory()
+            executor: Executor = (
+                open_executor(self._worker, module, trace=trace)
+                if self._worker
+                else HostExecutor(module)
+            )
+            self._pool = Pool(module, weights, executor, self._shared)
+            self._session = Session(module, program, weights, self._pool)
+            if self._worker:
+                self._worker.trim_memory()
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the model on arrays given in order or by name, and returns its results in order.
@@ -109,19 +114,19 @@ class Model:
 
     def read_state(self) -> dict[str, Array]:
         with self._lock:
-            return self._session.read_state()
+            return self._pool.read_state()
 
     def write_state(self, arrays: Mapping[str, Any]) -> None:
         for name in arrays.keys() - self._state.keys():
             raise CompileError(f"the model has no state named {name}; it has {list(self._state)}")
         converted = {name: checked(self._state[name], array) for name, array in arrays.items()}
         with self._lock:
-            self._session.write_state(converted)
+            self._pool.write_state(converted)
 
     def reset_state(self) -> None:
         """Returns the state to what it was when the model was compiled."""
         with self._lock:
-            self._session.reset_state(list(self._state))
+            self._pool.reset_state(self._state)
 
 
 def _mismatch(names: list[str], count: int, named: Mapping[str, Any]) -> str:
@@ -151,7 +156,7 @@ def load(
     TT-NN replays repeated calls from a trace; the host ignores it."""
     module = decode_module(read_bytes(Path(path)), path)
     identity = module.weights_id
-    weights = read_weights(find_weights(Path(path)), identity, module.arguments) if identity else {}
+    weights = read_weights(find_weights(Path(path)), identity, module.pool) if identity else {}
     return Model(module, weights, device, share_state, trace)
 
 

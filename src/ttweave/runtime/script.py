@@ -4,9 +4,10 @@ from pathlib import Path
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, regions
 from ttweave.device_ir import host_checks
-from ttweave.device_ir.collectives import communicates
+from ttweave.device_ir.call import placement
 from ttweave.device_ir.program import L1_SMALL_SIZE, Module, Port
-from ttweave.runtime.source import Source, chip_of, placement
+from ttweave.runtime.mesh import communicates
+from ttweave.runtime.source import Source
 from ttweave.runtime.variables import FOR_SIMULATOR, NO_INSPECTOR
 
 _HEADER = f'''\
@@ -92,9 +93,12 @@ class Model:
     def __call__(self, given):
         self.check(given)
         inputs = [self.tensor(name, given) for name in ARGUMENTS if ARGUMENTS[name][-1]]
-        if self.prepared is None and PREPARED_FROM is not None:
-            self.prepared = prepare(self.device, [inputs[slot] for slot in PREPARED_FROM])
-        outputs, results, state = forward(self.device, inputs, self.prepared), {}, {}
+        if self.prepared is None:
+            self.prepared = {
+                name: PROGRAMS[name](self.device, [inputs[slot] for slot in slots], {})
+                for name, slots in CACHED_FROM.items()
+            }
+        outputs, results, state = PROGRAMS[ENTRY](self.device, inputs, self.prepared), {}, {}
         for index, (name, kind, _, _, slot, _) in enumerate(RESULTS):
             tensor = None if slot is None else outputs[slot]
             if kind == "state":
@@ -174,12 +178,12 @@ def _parts(module: Module) -> list[str]:
     return [
         "# each chip's part of the arrays that are not simply copied",
         "ARGUMENT_PARTS = {",
-        *(f"    {port.name!a}: {parts(port)}," for port in module.arguments if port.cuts),
+        *(f"    {port.name!a}: {parts(port)}," for port in module.entry.arguments if port.cuts),
         "}",
         "RESULT_PARTS = {",
         *(
             f"    {index}: {parts(port)},"
-            for index, port in enumerate(module.results)
+            for index, port in enumerate(module.entry.results)
             if port.cuts or port.kind == "assert"
         ),
         "}",
@@ -191,45 +195,53 @@ def _driver(module: Module) -> str:
         return _DRIVER + _MAIN.format(
             fabric="", device="device", which="device_id=0", model="Model"
         )
-    fabric = "ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)\n    " * communicates(module)
+    fabric = (
+        "ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)\n    " if communicates(module) else ""
+    )
     shape = f"ttnn.MeshShape{module.mesh}"
     main = _MAIN.format(fabric=fabric, device="mesh_device", which=shape, model="MeshModel")
     return "\n".join([*_parts(module), _DRIVER + _ON_MESH + main])
 
 
 def write_script(module: Module) -> str:
-    inputs = module.main.inputs
-    read = host_checks.arguments_read(module.steps)
+    program = module.entry
+    read = host_checks.arguments_read(program.steps)
     lines = [
         "",
         "",
         "# kind, shape, type, and how the program takes it, if it does",
         "ARGUMENTS = {",
     ]
-    for port in module.arguments:
+    for port in program.arguments:
         if port.slot is not None or port.name in read:
-            spec = None if port.slot is None else inputs[port.slot].spec
+            spec = program.spec_of(port)
             held = spec and f"({list(spec.shape)}, {placement(spec)})"
             lines.append(f"    {port.name!a}: ({_described(port)}, {held}),")
     lines += [
         "}",
         "STEPS = [",
-        *(f"    {step!a}," for step in module.steps),
+        *(f"    {step!a}," for step in program.steps),
         "]",
         "CHECKS = [",
-        *(f"    {check._replace(location=tuple(check.location))!a}," for check in module.checks),
+        *(f"    {check._replace(location=tuple(check.location))!a}," for check in program.checks),
         "]",
         "# name, kind, shape, type, place among the outputs, held as bits",
         "RESULTS = [",
     ]
-    lines += [f"    ({p.name!a}, {_described(p)}, {p.slot!r}, {p.bits!r})," for p in module.results]
-    slots = {tensor: slot for slot, tensor in enumerate(inputs)}
-    needed = [slots[t] for t in module.main.instructions[0].inputs] if module.cached else None
+    lines += [
+        f"    ({p.name!a}, {_described(p)}, {p.slot!r}, {p.bits!r})," for p in program.results
+    ]
+    slots = {tensor: slot for slot, tensor in enumerate(program.inputs)}
+    needed = {
+        callee.name: [slots[t] for t in call.inputs]
+        for call, callee in module.cached_calls(program)
+    }
     lines += [
         "]",
-        f"PREPARED_FROM = {needed}",
+        f"ENTRY = {program.name!a}",
+        f"CACHED_FROM = {needed!a}",
         f"WEIGHTS_ID = {module.weights_id!r}",
-        f"CHIP = {chip_of(module)!r}",
+        f"CHIP = {module.chip!r}",
         f"L1_SMALL_SIZE = {L1_SMALL_SIZE}",
         "",
     ]

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from ttweave.binary.modules import decode_module
 from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
-from ttweave.device_ir import ops
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import DRAM, L1, Instruction, Module, Port, Tensor
 from ttweave.errors import printable
 from ttweave.files import read_bytes, write_bytes
-from ttweave.lowering.planning.placement import aliases
 
 _LISTED = 12
 
@@ -30,15 +29,13 @@ def _steps(module: Module) -> list[Step]:
     owner: dict[Tensor, Tensor] = {}
     references: Counter[Tensor] = Counter()
     steps = []
-    for instruction in module.main.instructions:
-        if instruction.op is ops.DEALLOCATE:
+    for instruction in module.entry.instructions:
+        if Trait.FREES in instruction.op.traits:
             references[buffer := owner.get(instruction.inputs[0], instruction.inputs[0])] -= 1
             held[buffer.spec.memory] -= 0 if references[buffer] else buffer.spec.bytes
-        elif instruction.op is not ops.LOAD_CACHED:
+        elif instruction.op.is_work:
             for tensor in instruction.outputs:
-                source = (
-                    instruction.inputs[0] if instruction.inputs and aliases(instruction) else tensor
-                )
+                source = instruction.inputs[0] if instruction.op.is_view(instruction) else tensor
                 buffer = owner[tensor] = owner.get(source, source)
                 references[buffer] += 1 if source in owner else 2  # a view never frees an argument
                 held[tensor.spec.memory] += tensor.spec.bytes if buffer is tensor else 0
@@ -57,7 +54,7 @@ def in_units(size: int) -> str:
 
 def _ports(ports: list[Port]) -> str:
     shown = [f"{p.name}: {'x'.join(map(str, (*p.shape, p.dtype)))}" for p in ports[:_LISTED]]
-    return ", ".join(shown + [f"and {len(ports) - _LISTED} more"] * (len(ports) > _LISTED))
+    return ", ".join(shown) + (f", and {len(ports) - _LISTED} more" if ports[_LISTED:] else "")
 
 
 @dataclass
@@ -72,35 +69,27 @@ class Inspection:
 
     @property
     def facts(self) -> dict[str, str]:
-        module, chip = self.module, self.module.system["chip_descs"][0]
-        arguments, cached = module.arguments, module.cached
-        weights = [
-            module.main.inputs[p.slot]
-            for p in arguments
-            if p.kind != "input" and p.slot is not None
-        ]
-        resident = sum(
-            t.spec.bytes
-            for t in weights + (cached.outputs if cached else [])
-            if t.spec.memory == DRAM
-        )
+        module, program = self.module, self.module.entry
+        arguments, cached = program.arguments, [p for _, p in module.cached_calls(program)]
+        kept = [program.spec_of(port) for port in arguments if port.kind != "input"]
+        kept += [tensor.spec for callee in cached for tensor in callee.outputs]
+        resident = sum(spec.bytes for spec in kept if spec and spec.memory == DRAM)
+        chips = f"{mesh_name(module.mesh)} chips; calls and memory are each chip's"
         l1 = max((step.l1 for step in self.steps), default=0)
         dram = max((step.dram for step in self.steps), default=0)
         facts = {
-            "target": f"{chip['arch']}, {chip['grid_size']['x']}x{chip['grid_size']['y']} cores",
-            "mesh": f"{mesh_name(module.mesh)} chips; calls and memory are each chip's"
-            * (module.mesh != ONE_CHIP),
+            "target": "{}, {}x{} cores".format(*module.chip),
+            "mesh": "" if module.mesh == ONE_CHIP else chips,
             "held in parts": _ports([p for p in arguments if p.cuts]),
             "inputs": _ports([p for p in arguments if p.kind == "input"]),
             "parameters to pass": _ports(
                 [p for p in arguments if p.kind == "parameter" and not p.stored]
             ),
             "state": _ports([p for p in arguments if p.kind == "state"]),
-            "outputs": _ports([p for p in module.results if p.kind == "output"]),
+            "outputs": _ports([p for p in program.results if p.kind == "output"]),
             "calls": f"{len(self.steps)}: "
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
-            "calls at load": cached
-            and str(sum(i.op is not ops.DEALLOCATE for i in cached.instructions)),
+            "calls at load": str(sum(len(callee.work) for callee in cached) or ""),
             "weights and state": f"{in_units(resident)} in DRAM",
             "peak activations": f"{in_units(l1)} in L1, {in_units(dram)} in DRAM",
         }

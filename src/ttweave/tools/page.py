@@ -32,16 +32,12 @@ def _colour(instruction: Instruction) -> str:
 
 def _name(instruction: Instruction) -> str:
     """With the activation that runs inside it."""
-    attrs = instruction.attrs
-    inside = attrs.get("conv2d_config", {}).get("activation", {}).get("op_type")
-    return " + ".join(
-        filter(None, [instruction.op.name, attrs.get("activation") or inside])
-    ).lower()
+    return " + ".join(filter(None, [instruction.op.name, instruction.op.activation(instruction)]))
 
 
 def _held(spec: Spec) -> str:
-    details = [spec.storage, spec.memory, *["row-major"] * (not spec.tiled)]
-    return " ".join(["x".join(map(str, spec.shape)), *details, *["sharded"] * bool(spec.shards)])
+    details = [spec.storage, spec.memory, not spec.tiled and "row-major", spec.shards and "sharded"]
+    return " ".join(["x".join(map(str, spec.shape)), *map(str, filter(None, details))])
 
 
 def _source(location: Location) -> str:
@@ -108,7 +104,7 @@ def write_page(report: Inspection) -> bytes:
         "<table>",
         *(f"<tr><th>{label}<td>{text(fact)}" for label, fact in report.facts.items()),
         "</table>",
-        *["<h2>Unfused or in DRAM</h2>"] * bool(report.notes),
+        "<h2>Unfused or in DRAM</h2>" if report.notes else "",
         f"<ul>{''.join(f'<li>{text(note)}' for note in report.notes)}</ul>",
         "<h2>Activations over time</h2>",
         *_chart("L1", [step.l1 for step in report.steps], calls),

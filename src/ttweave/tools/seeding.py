@@ -7,30 +7,30 @@ import numpy as np
 
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.host_checks import ARGUMENT, Step, computed_steps, first_failure
-from ttweave.device_ir.program import Module, Port
+from ttweave.device_ir.program import Port, Program
 
 
 def seeded_inputs(
-    module: Module, known: Mapping[str, Array], rng: np.random.Generator
+    program: Program, known: Mapping[str, Array], rng: np.random.Generator
 ) -> dict[str, Array]:
     """An array for each argument that is not `known`. Integers that would fail one of the host's
     checks, as a divisor's zeros do, become ones or zeros throughout if that passes it."""
-    ports = [port for port in module.arguments if port.name not in known]
+    ports = [port for port in program.arguments if port.name not in known]
     highest = {
-        module.steps[check.step].attrs[0]: check.high
-        for check in module.checks
-        if module.steps[check.step].function == ARGUMENT
+        program.steps[check.step].attrs[0]: check.high
+        for check in program.checks
+        if program.steps[check.step].function == ARGUMENT
     }
     seeded = {port.name: _seeded(port, highest.get(port.name), rng) for port in ports}
     integers = {port.name for port in ports if port.dtype.is_integer}
 
     def computed(change: dict[str, Array]) -> list[Array]:
-        return computed_steps(module.steps, {**known, **seeded, **change}.__getitem__)
+        return computed_steps(program.steps, {**known, **seeded, **change}.__getitem__)
 
     arrays = computed({})
-    for check in module.checks:
+    for check in program.checks:
         for fill in (1, 0) if first_failure(arrays, [check]) else ():
-            names = integers & _arguments_of(module.steps, check.step)
+            names = integers & _arguments_of(program.steps, check.step)
             change = {name: np.full_like(seeded[name], fill) for name in names}
             if not first_failure(changed := computed(change), [check]):
                 seeded, arrays = seeded | change, changed

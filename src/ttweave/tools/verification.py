@@ -11,9 +11,8 @@ import numpy as np
 from ttweave.canonical_ir import Graph, Value, evaluate
 from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.types import Array
-from ttweave.compiler import compile_graph, read_graph
+from ttweave.compiler import compile_graph, optimized, read_graph
 from ttweave.frontends import as_model, find_frontend
-from ttweave.optimize import optimize
 from ttweave.options import Options, parse_options
 from ttweave.runtime.transfer import checked
 from ttweave.tools.comparison import Output, compare_outputs, default_tolerance
@@ -81,9 +80,9 @@ def verify(
     imported = read_graph(model, example_inputs, frontend, chosen)
     executable = compile_graph(imported.copy(), chosen)
     loaded, rng, named = executable.load(device), np.random.default_rng(seed), dict(inputs or {})
-    ports = [port for port in executable.module.arguments if not port.stored]
+    ports = [port for port in executable.module.entry.arguments if not port.stored]
     given = {port.name: checked(port, named[port.name]) for port in ports if port.name in named}
-    named = seeded_inputs(executable.module, {**executable.weights, **given}, rng) | named
+    named = seeded_inputs(executable.module.entry, {**executable.weights, **given}, rng) | named
     chosen.progress("running")
     results = loaded.run(**named)
     arrays = [checked(port, named[port.name]) for port in ports]
@@ -122,7 +121,9 @@ def _stage(
         return "the frontend", None, options
     if not is_wrong(final):
         return "lowering, or on the device", final, exact
-    if options.precision != "source" and not is_wrong(wide := optimize(imported.copy(), exact)):
+    if options.precision != "source" and not is_wrong(
+        wide := optimized(imported.copy(), replace(exact, mesh=None))
+    ):
         return "the lower precision", wide, options
     return "the optimiser", imported, exact
 

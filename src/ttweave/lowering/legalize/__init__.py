@@ -7,41 +7,38 @@ float32 and bfloat16; the other modules replace what TT-NN lacks or gets wrong f
 
 from collections.abc import Collection
 
-from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir import Graph
+from ttweave.device_ir.op import DeviceOp
 from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
     activations,
+    attention,
     casts,
-    decisive,
     element_types,
     floats,
     fused,
-    hidden_keys,
     indexing,
     integers,
-    neural,
+    norms,
     products,
     reductions,
     remainders,
-    widening,
+    windows,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import rewrite
 
 _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES
 _RULES += activations.TANH_GELU + floats.RULES + remainders.RULES
-_RULES += reductions.RULES + indexing.RULES + products.RULES + neural.RULES
+_RULES += reductions.RULES + indexing.RULES + products.RULES
+_RULES += norms.RULES + attention.RULES + windows.RULES
 
 
-def legalize(graph: Graph, *, fuse: bool, lacking: Collection[str] = ()) -> set[Value]:
-    """`lacking` names the device ops that the target runtime does not have. Returns the bfloat16
-    arguments and constants that must be uploaded in float32."""
-    nodes = graph.nodes()
-    wide = widening.widen_fragile(graph, nodes)
-    hidden_keys.guard_hidden_keys(nodes)
-    if fuse:
-        recent = ADD_RMS_NORM.name not in lacking
-        rewrite(graph, fused.RULES + fused.RESIDUAL_NORM if recent else fused.RULES)
-    decisive.correct_decisive(graph)
+def fuse_kernels(graph: Graph, lacking: Collection[DeviceOp]) -> None:
+    rules = fused.RULES + windows.FUSIONS
+    rewrite(graph, rules if ADD_RMS_NORM in lacking else rules + fused.RESIDUAL_NORM)
+
+
+def legalize(graph: Graph, *, fuse: bool) -> None:
+    """An activation can be fused only here, once the op before it has its final form."""
     rewrite(graph, _RULES + activations.RULES if fuse else _RULES)
-    return wide

@@ -1,4 +1,4 @@
-"""Moves an activation into the matmul or convolution before it.
+"""Moves an activation into the weighted sum before it, such as a matmul.
 
 The choice is made here alone, and the graph records it: the pair becomes one node, which selection
 emits as it stands.
@@ -8,6 +8,7 @@ from typing import Any
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir.op import OPS, Op
+from ttweave.optimize import WEIGHTED_SUMS
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone
 
@@ -34,7 +35,7 @@ def _activated(like: Op) -> Op:
     return Op(f"kernel.activated_{like.name}", infer, evaluate, attrs)
 
 
-ACTIVATED = {op: _activated(op) for op in (ops.MATMUL, ops.LINEAR, ops.CONV2D)}
+ACTIVATED = {op: _activated(op) for op in WEIGHTED_SUMS}
 
 
 def _fused(node: Value, activation: str) -> Value | None:
@@ -59,5 +60,5 @@ def smooth_activation(node: Value) -> Value | None:
 
 @TANH_GELU.on(ops.GELU, rounds=True)
 def tanh_gelu(node: Value) -> Value | None:
-    fits = node.attrs["approximate"] == "tanh" and node.operands[0].op is not ops.CONV2D
+    fits = node.attrs["approximate"] == "tanh" and node.operands[0].op in (ops.MATMUL, ops.LINEAR)
     return _fused(node, "gelu_tanh") if fits else None

@@ -2,29 +2,41 @@
 
 import math
 
-from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32, DType
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE, tiles
+from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, kernel_softmax, note_unfused
+from ttweave.optimize.driver import Rules
+
+RULES = Rules()
 
 _SCORES_AT_ONCE = 1 << 26
 
 
-def obstacle(node: Value) -> str | None:
+@RULES.on(ops.ATTENTION)
+def attend(node: Value) -> Value:
+    if reason := _obstacle(node) if node.dtype is BF16 else NEEDS_BFLOAT16:
+        note_unfused(node, reason)
+        return _by_matmuls(node)
+    return _by_kernel(node)
+
+
+def _obstacle(node: Value) -> str | None:
     """Why bfloat16 attention does not use the kernel, if it does not. The kernel's exponential is
     coarse at any length, so it is kept for short prompts, whose time goes in launching ops."""
     q, k, v, *_ = node.operands
     if q.shape[3] % TILE or v.shape[3] != q.shape[3]:
         return f"its kernel needs one head size, a multiple of {TILE}"
-    if max(k.shape[2:]) > kernels.ATTENTION_REACH:
-        return f"its kernel's error grows beyond {kernels.ATTENTION_REACH} keys, or heads that wide"
+    if max(k.shape[2:]) > ttnn.ATTENTION_REACH:
+        return f"its kernel's error grows beyond {ttnn.ATTENTION_REACH} keys, or heads that wide"
     if q.shape[2] == 1:
         return "for one query, matmuls are more accurate and read shared keys once"
     return None
 
 
-def by_kernel(node: Value) -> Value:
+def _by_kernel(node: Value) -> Value:
     q, k, v, *masks = node.operands
     tokens, keys, causal = q.shape[2], k.shape[2], node.attrs["is_causal"]
     if causal and (keys % TILE or tokens != keys):
@@ -32,10 +44,10 @@ def by_kernel(node: Value) -> Value:
         masks, causal = [tt.where(seen, tt.full(q.graph, (), 0, BF16), -math.inf)], False
     k, v, masks = _in_whole_tiles(k, v, masks)
     masks = [tt.broadcast_to(mask, (*mask.shape[:2], tokens, k.shape[2])) for mask in masks]
-    return kernels.ATTENTION(q, k, v, *masks, is_causal=causal, scale=node.attrs["scale"])
+    return ttnn.ATTENTION(q, k, v, *masks, is_causal=causal, scale=node.attrs["scale"])
 
 
-def by_matmuls(node: Value) -> Value:
+def _by_matmuls(node: Value) -> Value:
     """Scores and weights are float32. Queries are taken a block at a time, so that the scores of
     a long prompt never exist all at once."""
     q, k, v, *masks = node.operands
@@ -75,7 +87,7 @@ def _by_head(x: Value, shared: Value, dtype: DType = F32) -> Value:
     """x @ shared, where x is float32 and `shared` has the heads of the keys."""
     grouped = _grouped(x, shared)
     if shared.dtype is BF16:
-        result = kernels.MIXED_MATMUL(grouped, shared, dtype=dtype)
+        result = ttnn.MIXED_MATMUL(grouped, shared, dtype=dtype)
     else:
         result = tt.matmul(grouped, shared)
     return tt.reshape(result, (*x.shape[:3], -1))
@@ -106,17 +118,7 @@ def _weights(scores: Value, dtype: DType) -> Value:
     large scores would lose the differences that matter."""
     if dtype is F32:
         return tt.softmax(scores)
-    return kernel_softmax(scores - kernels.MAX(scores, dim_arg=(3,), keep_dim=True))
-
-
-def kernel_softmax(x: Value) -> Value:
-    """Over a last axis of whole tiles. On a long row the kernel's total falls short, which scales
-    all the weights alike, so they are divided by their own sum."""
-    weights = kernels.SOFTMAX(x, dimension=x.rank - 1)
-    if x.shape[-1] <= kernels.ROW_REACH:
-        return weights
-    wide = tt.widened(weights)
-    return tt.cast(kernels.DIVIDE(wide, tt.mean(wide, -1, keep=True) * x.shape[-1]), x.dtype)
+    return kernel_softmax(scores - ttnn.MAX(scores, dim_arg=(3,), keep_dim=True))
 
 
 def _in_whole_tiles(k: Value, v: Value, masks: list[Value]) -> tuple[Value, Value, list[Value]]:

@@ -6,7 +6,7 @@ import math
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F16, F32, F64, I32, U16, U32, DType
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.errors import CompileError
 from ttweave.lowering.legalize.element_types import SIGN_BIT, retyped, wrapped
 from ttweave.optimize.bounds import within
@@ -18,11 +18,11 @@ _EXPONENT, _MANTISSA = 0x7F800000, 0x007FFFFF
 
 
 def _raw(x: Value, dtype: DType) -> Value:
-    return kernels.TYPECAST(x, dtype=dtype)
+    return ttnn.TYPECAST(x, dtype=dtype)
 
 
 def shifted_right(x: Value, amount: int) -> Value:
-    return kernels.SHIFT_RIGHT(x, tt.full(x.graph, (1,) * x.rank, amount, I32))
+    return ttnn.SHIFT_RIGHT(x, tt.full(x.graph, (1,) * x.rank, amount, I32))
 
 
 @RULES.on(ops.TYPECAST)
@@ -63,7 +63,7 @@ def _rounded_to_half(x: Value) -> Value:
     """Adding a number 2^13 times as large pushes the surplus bits out; the scaling overflows
     just where float16 does."""
     exponent = tt.clamp(tt.bitcast(x, I32) & _EXPONENT, (127 - 14) << 23, (127 + 16) << 23)
-    large = kernels.BITCAST(exponent, dtype=F32) * (1.5 * 2**13)
+    large = ttnn.BITCAST(exponent, dtype=F32) * (1.5 * 2**13)
     return ((x + large) - large) * 2.0**112 * 2.0**-112
 
 
@@ -85,22 +85,22 @@ def bitcast(node: Value) -> Value | None:
     if dtype.bits == 64:
         raise CompileError("the device has no 64-bit types whose bits could be read")
     if x.dtype is F32:
-        bits = kernels.BITCAST(x, dtype=I32)
+        bits = ttnn.BITCAST(x, dtype=I32)
     elif x.dtype is BF16:
-        bits = retyped(kernels.BITCAST(x, dtype=U16), I32)
+        bits = retyped(ttnn.BITCAST(x, dtype=U16), I32)
     else:
         bits = _half_bits(retyped(x, F32)) if x.dtype is F16 else retyped(x, I32)
     if dtype.is_integer:
         return wrapped(bits, dtype)
     if dtype is BF16:
-        return _raw(kernels.BITCAST(bits * 65536, dtype=F32), BF16)
+        return _raw(ttnn.BITCAST(bits * 65536, dtype=F32), BF16)
     return from_bits(bits) if dtype is F32 else retyped(_half_from_bits(bits), F16)
 
 
 def from_bits(bits: Value) -> Value:
     """The float32 with these bits. Only sign and exponent survive the kernel, so the mantissa is
     multiplied in. A denormal becomes zero, as it does in all of the device's arithmetic."""
-    scale = kernels.BITCAST(bits & (SIGN_BIT | _EXPONENT), dtype=F32)
+    scale = ttnn.BITCAST(bits & (SIGN_BIT | _EXPONENT), dtype=F32)
     value = scale * (_raw(bits & _MANTISSA, F32) * 2.0**-23 + 1)
     value = tt.where(tt.equal(bits, SIGN_BIT), -0.0, value)
     return tt.where(bits & I32.highest > _EXPONENT, math.nan, value)

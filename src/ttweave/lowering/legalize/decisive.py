@@ -12,7 +12,7 @@ import numpy as np
 from ttweave.canonical_ir import Graph, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F16, F32, I32
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize import float16
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.floats import any_power, moderate_quotient
@@ -97,8 +97,8 @@ def _quotient(a: Value, b: Value) -> Value:
     """Correctly rounded, by the exact remainder."""
     (a, a_scale), (b, b_scale) = _moderated(a), _moderated(b)
     rough = moderate_quotient(a, b)
-    better = rough + kernels.DIVIDE(a - rough * b - tt.product_error(rough, b), b)
-    scale = kernels.DIVIDE(b_scale, a_scale)
+    better = rough + ttnn.DIVIDE(a - rough * b - tt.product_error(rough, b), b)
+    scale = ttnn.DIVIDE(b_scale, a_scale)
     return tt.where(tt.isfinite(better) & tt.not_equal(a, 0), better, rough) * scale * scale
 
 
@@ -106,13 +106,13 @@ def _root(x: Value) -> Value:
     """Correctly rounded, by Tuckerman's test. The kernel's root r is at most one place off, and is
     right if x lies above r times the float before it, and not above r times the one after."""
     moderate, scale = _moderated(x)
-    rough = kernels.ROOTS[ops.SQRT](moderate)
+    rough = ttnn.ROOTS[ops.SQRT](moderate)
     before, after = rough * (1 - _HALF_PLACE), rough + rough * (_HALF_PLACE * 1.25)
     excess = moderate - rough * rough - tt.product_error(rough, rough)
     better = tt.where(excess > rough * (after - rough), after, rough)
     better = tt.where(excess > rough * (before - rough), better, before)
     otherwise = tt.where(x < 0, math.nan, x)
-    return tt.where(tt.isfinite(x) & (x > 0), kernels.DIVIDE(better, scale), otherwise)
+    return tt.where(tt.isfinite(x) & (x > 0), ttnn.DIVIDE(better, scale), otherwise)
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -125,10 +125,10 @@ def _power(x: Value, y: Value) -> Value:
 def _logarithm(x: Value, base: int) -> Value:
     """Near a power of the base, it is that power's exponent and a small, accurate rest."""
     most = int(math.log(2.0**126.5, base))
-    rough = kernels.DIVIDE(tt.log(x), tt.full_like(x, math.log(base)))
+    rough = ttnn.DIVIDE(tt.log(x), tt.full_like(x, math.log(base)))
     nearest = tt.floor(rough + 0.5)
     close = tt.isfinite(x) & (x > 0) & (tt.abs(rough - nearest) < 0.01) & (tt.abs(nearest) <= most)
     powers = x.graph.constant(float(base) ** np.arange(-most, most + 1), F32)
     power = tt.take(powers, tt.cast(tt.where(close, nearest, 0), I32) + most)
-    rest = tt.log1p(kernels.DIVIDE(x - power, power)) * (1 / math.log(base))
+    rest = tt.log1p(ttnn.DIVIDE(x - power, power)) * (1 / math.log(base))
     return tt.where(close, nearest + rest, tt.log(x) * (1 / math.log(base)))

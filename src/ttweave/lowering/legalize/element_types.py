@@ -6,7 +6,7 @@ from ttweave.canonical_ir import Value, known, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import OPS
 from ttweave.canonical_ir.types import BF16, BOOL, F16, F32, F64, I32, U32, U64, DType
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.errors import CompileError
 from ttweave.optimize.bounds import unwrapped_bounds
 from ttweave.optimize.driver import Rules
@@ -39,7 +39,7 @@ _WRAPPING = (*GROWING, ops.DIV, ops.BITWISE_NOT, ops.SHIFT_RIGHT, ops.SHIFT_RIGH
 
 def retyped(x: Value, dtype: DType) -> Value:
     """The same stored value under another type, at no cost."""
-    return x if x.dtype is dtype else kernels.RETYPE(x, dtype=dtype)
+    return x if x.dtype is dtype else ttnn.RETYPE(x, dtype=dtype)
 
 
 def wrapped(x: Value, dtype: DType) -> Value:

@@ -13,12 +13,13 @@ from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import F16, F32
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import SHOWING, is_exact, only_shown
+from ttweave.optimize import WEIGHTED_SUMS
 from ttweave.optimize.decisions import Care, layer_numbers, tests_range, within_reach
 
 _OVERFLOWS_AT = 65520  # halfway from the largest float16 to 2^16
 _GROWING = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIV, ops.RECIPROCAL, ops.POW, ops.TAN}
 _GROWING |= {ops.EXP, ops.EXPM1, ops.SUM, ops.PROD, ops.CUMSUM, ops.SCATTER}
-_GROWING |= {ops.MATMUL, ops.LINEAR, ops.CONV2D, ops.LAYER_NORM, ops.RMS_NORM}
+_GROWING |= {*WEIGHTED_SUMS, ops.LAYER_NORM, ops.RMS_NORM}
 _GROWING |= {ops.ALL_REDUCE, ops.REDUCE_SCATTER}
 
 

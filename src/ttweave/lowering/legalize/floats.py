@@ -10,7 +10,7 @@ from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.error_function import tail_polynomial
 from ttweave.canonical_ir.types import BF16, F32, I32
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import rebuilt
 
@@ -25,9 +25,9 @@ def in_float32(node: Value) -> Value:
     return tt.cast(rebuilt(node, *map(tt.widened, node.operands)), node.dtype)
 
 
-@RULES.on(*kernels.LOSING_NAN)
+@RULES.on(*ttnn.LOSING_NAN)
 def keep_nan(node: Value) -> Value | None:
-    (x,), kernel = node.operands, kernels.LOSING_NAN[node.op]
+    (x,), kernel = node.operands, ttnn.LOSING_NAN[node.op]
     if x.dtype is not F32:
         return kernel(x)
     if node.op is ops.RECIPROCAL and not _is_never_huge(x):
@@ -62,7 +62,7 @@ def sign(node: Value) -> Value | None:
 def root_of_negative_zero(node: Value) -> Value | None:
     """The float32 kernels give NaN for -0.0, which a sum with a positive number never is."""
     (x,) = node.operands
-    root = kernels.ROOTS[node.op](x)
+    root = ttnn.ROOTS[node.op](x)
     if x.dtype is not F32 or (x.op is ops.ADD and (splat(x.operands[1]) or 0) > 0):
         return root
     at_zero = (
@@ -77,7 +77,7 @@ def erfc(node: Value) -> Value | None:
     if node.dtype is not F32:
         return None
     (x,) = node.operands
-    t = kernels.LOSING_NAN[ops.RECIPROCAL](tt.abs(x) * 0.5 + 1)
+    t = ttnn.LOSING_NAN[ops.RECIPROCAL](tt.abs(x) * 0.5 + 1)
     tail = tt.exp(tt.polynomial(t, tail_polynomial().tolist()) - x * x) * t
     return tt.where(x < 0, 2 - tail, tail)
 
@@ -89,7 +89,7 @@ def gelu_by_tanh(node: Value) -> Value | None:
         return None
     x = tt.widened(node.operands[0])
     slope = math.sqrt(8 / math.pi)
-    gate = kernels.LOSING_NAN[ops.SIGMOID]((x * x * (0.044715 * slope) + slope) * x)
+    gate = ttnn.LOSING_NAN[ops.SIGMOID]((x * x * (0.044715 * slope) + slope) * x)
     return tt.cast(x * gate, node.dtype)
 
 
@@ -105,7 +105,7 @@ def any_power(x: Value, y: Value) -> Value:
     size = tt.abs(x)
     logarithm = tt.log(size) * y
     ordinary = tt.abs(logarithm) < 80
-    magnitude = tt.where(ordinary, kernels.POWER(size, y), tt.exp(logarithm))
+    magnitude = tt.where(ordinary, ttnn.POWER(size, y), tt.exp(logarithm))
     one = tt.equal(y, 0) | tt.equal(x, 1) | (tt.equal(size, 1) & tt.isinf(y))
     whole = tt.equal(tt.floor(y), y)
     odd = whole & tt.not_equal(tt.floor(y * 0.5) * 2, y)
@@ -116,14 +116,11 @@ def any_power(x: Value, y: Value) -> Value:
 @RULES.on(ops.ATAN2)
 def atan2(node: Value) -> Value | None:
     """The kernel takes the reciprocal of the larger operand."""
-    memo = node.graph.memo
-    if node.dtype is not F32 or ("shrunk", node) in memo:
-        return None
+    if node.dtype is not F32:
+        return ttnn.ATAN2(*node.operands)
     y, x = node.operands
     scale = _shrinking_scale(tt.abs(y) + tt.abs(x))
-    shrunk = tt.atan2(y * scale, x * scale)
-    memo["shrunk", shrunk] = True
-    return shrunk
+    return ttnn.ATAN2(y * scale, x * scale)
 
 
 @RULES.on(ops.DIV)
@@ -131,7 +128,7 @@ def divide(node: Value) -> Value | None:
     """The kernel multiplies by the divisor's reciprocal."""
     a, b = node.operands
     if node.dtype is not F32:
-        return kernels.DIVIDE(a, b) if node.dtype is BF16 else None
+        return ttnn.DIVIDE(a, b) if node.dtype is BF16 else None
     if _is_never_huge(b):
         return moderate_quotient(a, b)
     scale = _shrinking_scale(tt.abs(b))
@@ -152,14 +149,14 @@ def _is_never_huge(x: Value) -> bool:
     if x.op is ops.WHERE and x.operands[0].op is ops.EQ and splat(x.operands[0].operands[1]) == 0:
         is_zero = x.operands[1] is x.operands[0].operands[0]  # as `root_of_negative_zero` has it
         x = x.operands[2] if is_zero else x
-    is_integer = x.op is kernels.TYPECAST and x.operands[0].dtype is I32
-    return is_integer or x.op is kernels.ROOTS[ops.SQRT]
+    is_integer = x.op is ttnn.TYPECAST.kernel and x.operands[0].dtype is I32
+    return is_integer or x.op is ttnn.ROOTS[ops.SQRT].kernel
 
 
 def moderate_quotient(a: Value, b: Value) -> Value:
     """For a divisor that is not huge. The kernel mishandles one that is zero or infinite, that is,
     twice itself."""
     if math.isfinite(splat(b) or math.inf):
-        return kernels.DIVIDE(a, b)
-    extreme = a * kernels.LOSING_NAN[ops.RECIPROCAL](b)
-    return tt.where(tt.equal(b + b, b), extreme, kernels.DIVIDE(a, b))
+        return ttnn.DIVIDE(a, b)
+    extreme = a * ttnn.LOSING_NAN[ops.RECIPROCAL](b)
+    return tt.where(tt.equal(b + b, b), extreme, ttnn.DIVIDE(a, b))

@@ -19,7 +19,7 @@ from ttweave.canonical_ir import Role, Value, ops, splat
 from ttweave.canonical_ir.graph import FOLD_LIMIT
 from ttweave.canonical_ir.op import OPS
 from ttweave.canonical_ir.types import BF16, DType
-from ttweave.device_ir import kernels
+from ttweave.device_ir.evaluation import flushed
 
 SHOWING = (ops.OUTPUT, ops.PRINT)
 
@@ -117,7 +117,7 @@ def _is_partial(node: Value) -> bool:
 def _is_origin(node: Value) -> bool:
     if node.op is ops.CONSTANT:
         array = node.attrs["value"].array
-        return node.size > FOLD_LIMIT or kernels.flushed(array).tobytes() != array.tobytes()
+        return node.size > FOLD_LIMIT or flushed(array).tobytes() != array.tobytes()
     if node.op is ops.ARGUMENT or (node.op is ops.BITCAST and node.dtype.is_float):
         return True
     return _is_partial(node) or _keeps_its_kernel(node)

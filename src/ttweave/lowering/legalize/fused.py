@@ -6,7 +6,7 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.collectives import may_vary
 from ttweave.canonical_ir.types import BF16, F32, I32
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE
 from ttweave.lowering.checks import LATE_CHECK
 from ttweave.optimize.driver import Rules
@@ -84,7 +84,7 @@ def split_heads(node: Value) -> Mapping[Value, Value] | None:
     if not whole or k.shape != v.shape:
         return None
     tokens = tt.reshape(whole, (q.shape[0], q.shape[2], -1))
-    split = kernels.SPLIT_HEADS(tokens, num_heads=q.shape[1], num_kv_heads=k.shape[1])
+    split = ttnn.SPLIT_HEADS(tokens, num_heads=q.shape[1], num_kv_heads=k.shape[1])
     return {old: ops.RESULT(split, index=i) for i, old in enumerate((q, k, v))}
 
 
@@ -96,9 +96,7 @@ def concat_heads(node: Value) -> Value | None:
     _, _, heads, size = tokens.shape
     if size % TILE or node.shape[-1:] != (heads * size,) or node.dtype not in (BF16, F32, I32):
         return None
-    return (
-        tt.reshape(kernels.CONCAT_HEADS(tokens.operands[0]), node.shape) if alone(tokens) else None
-    )
+    return tt.reshape(ttnn.CONCAT_HEADS(tokens.operands[0]), node.shape) if alone(tokens) else None
 
 
 def _rotation(node: Value) -> tuple[Value, Value, Value] | None:
@@ -126,26 +124,11 @@ def rotary_embedding(node: Value) -> Value | None:
     if size % (2 * TILE) and size != TILE:
         return None
     if cos.shape == (1, 1, second, size) and second > 1:
-        return tt.slice_axis(kernels.ROTARY(x, cos, sin), 2, 0, second)
+        return tt.slice_axis(ttnn.ROTARY(x, cos, sin), 2, 0, second)
     if cos.shape == (1, first, 1, size) and first > 1:
         x, cos, sin = (tt.permute(t, _HEADS_FIRST) for t in found)
-        return tt.permute(tt.slice_axis(kernels.ROTARY(x, cos, sin), 2, 0, first), _HEADS_FIRST)
+        return tt.permute(tt.slice_axis(ttnn.ROTARY(x, cos, sin), 2, 0, first), _HEADS_FIRST)
     return None
-
-
-@RULES.on(ops.CONV2D)
-def pointwise_convolution(node: Value) -> Value | None:
-    """A 1x1 convolution is a product, whose blocks we can choose."""
-    x, weight, *bias = node.operands
-    plain = (
-        node.attrs["stride"] == (1, 1)
-        and node.attrs["groups"] == 1
-        and not any(node.attrs["padding"])
-    )
-    if not plain or weight.shape[2:] != (1, 1):
-        return None
-    matrix = tt.transpose(tt.reshape(weight, weight.shape[:2]))
-    return ops.LINEAR(x, matrix, tt.reshape(bias[0], [-1])) if bias else ops.MATMUL(x, matrix)
 
 
 @RULES.on(ops.SCATTER)
@@ -175,7 +158,7 @@ def cache_entry(node: Value) -> Value | None:
         return None
     if any(root.op is LATE_CHECK for root in node.graph.roots):  # the write could not be undone
         return None
-    return kernels.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), tt.cast(position, I32))
+    return ttnn.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), tt.cast(position, I32))
 
 
 @RESIDUAL_NORM.on(ops.RMS_NORM, rounds=True)
@@ -184,7 +167,7 @@ def add_and_norm(node: Value) -> Value | None:
     total, *affine = node.operands
     if total.op is not ops.ADD or not alone(total) or len(affine) != 1 or node.dtype is not BF16:
         return None
-    if node.shape[-1] > kernels.ROW_REACH:
+    if node.shape[-1] > ttnn.ROW_REACH:
         return None
     a, b = total.operands
-    return kernels.ADD_RMS_NORM(a, affine[0], b, **node.attrs) if a.type is b.type else None
+    return ttnn.ADD_RMS_NORM(a, affine[0], b, **node.attrs) if a.type is b.type else None

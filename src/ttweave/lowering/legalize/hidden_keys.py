@@ -4,9 +4,10 @@ A causal mask or a `where` replaces the scores that it hides. In bfloat16 a mask
 instead, and one NaN would spoil every row.
 """
 
-from ttweave.canonical_ir import Role, Value, ops, splat
+from ttweave.canonical_ir import Graph, Role, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16
+from ttweave.optimize import WEIGHTED_SUMS
 from ttweave.optimize.attention import behind_views
 from ttweave.optimize.attention_scores import SWALLOWS
 from ttweave.optimize.driver import substitute
@@ -16,8 +17,8 @@ _KEEPS_FINITE = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEG, ops.TYPECAST, ops
 _MOST_VISITED = 128  # nodes
 
 
-def guard_hidden_keys(nodes: list[Value]) -> None:
-    for node in nodes:
+def guard_hidden_keys(graph: Graph) -> None:
+    for node in graph.nodes():
         if node.op is ops.ATTENTION and node.dtype is BF16 and (guarded := _guarded(node)):
             substitute(node, guarded)
 
@@ -64,7 +65,7 @@ def _projected_tokens(x: Value) -> set[Value] | None:
             continue
         if node.static or len(seen) > _MOST_VISITED:
             return None
-        if node.op in (ops.MATMUL, ops.LINEAR, ops.CONV2D):
+        if node.op in WEIGHTED_SUMS:
             tokens.add(behind_views(node.operands[0])[0])
             continue
         if (operands := _carried_operands(node)) is None:

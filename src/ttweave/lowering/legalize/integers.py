@@ -4,7 +4,7 @@ from ttweave.canonical_ir import Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import elementwise
 from ttweave.canonical_ir.types import F32, I32
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize.casts import shifted_right
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
@@ -15,7 +15,7 @@ RULES = Rules()
 
 def _truncated_remainder(a: Value, b: Value) -> Value:
     """For a non-zero `b`. The kernel's result has the divisor's sign."""
-    rest = kernels.MODULO(a, tt.where(tt.equal(b, -1), 1, b))
+    rest = ttnn.MODULO(a, tt.where(tt.equal(b, -1), 1, b))
     if within(a, 0, I32.highest) and within(b, 0, I32.highest):
         return rest
     return tt.where(tt.not_equal(rest, 0) & ((a ^ b) < 0), rest - b, rest)
@@ -34,11 +34,11 @@ def division(node: Value) -> Value | None:
         return tt.where(by_zero, a, rest)
 
     def ratio(dividend: Value) -> Value:
-        return kernels.DIVIDE(tt.cast(dividend, F32), tt.cast(b, F32))
+        return ttnn.DIVIDE(tt.cast(dividend, F32), tt.cast(b, F32))
 
     whole = a - rest
-    estimate = kernels.TYPECAST(ratio(whole) * (1 - 2**-20), dtype=I32)
-    correction = kernels.TYPECAST(tt.floor(ratio(whole - estimate * b) + 0.5), dtype=I32)
+    estimate = ttnn.TYPECAST(ratio(whole) * (1 - 2**-20), dtype=I32)
+    correction = ttnn.TYPECAST(tt.floor(ratio(whole - estimate * b) + 0.5), dtype=I32)
     return tt.where(by_zero, -1, estimate + correction)
 
 
@@ -49,7 +49,7 @@ def shift(node: Value) -> Value | None:
     if node.op is ops.SHIFT_RIGHT_SIGNED:
         signs = 0 - shifted_right(x, 31)
         return ops.SHIFT_RIGHT(x ^ signs, amount) ^ signs
-    kernel = kernels.SHIFT_LEFT if node.op is ops.SHIFT_LEFT else kernels.SHIFT_RIGHT
+    kernel = ttnn.SHIFT_LEFT if node.op is ops.SHIFT_LEFT else ttnn.SHIFT_RIGHT
     if within(amount, 0, 31):
         return kernel(x, amount)
     return tt.where(tt.equal(amount & -32, 0), kernel(x, amount & 31), 0)
@@ -91,5 +91,5 @@ def clamp(node: Value) -> Value | None:
         return None
     index = x.operands[2] if x.op is ops.WHERE and low == 0 and high < 2**30 else None
     if index and x.operands[:2] == [index < 0, index + (high + 1)]:
-        return elementwise(kernels.MODULO, kernels.CLAMP(index, min=-high - 1, max=high), high + 1)
-    return kernels.CLAMP(x, min=low, max=high)
+        return elementwise(ttnn.MODULO.kernel, ttnn.CLAMP(index, min=-high - 1, max=high), high + 1)
+    return ttnn.CLAMP(x, min=low, max=high)

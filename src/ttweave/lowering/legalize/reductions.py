@@ -7,7 +7,7 @@ from itertools import groupby
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32, I32, U32
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize.casts import from_bits
 from ttweave.lowering.legalize.element_types import SIGN_BIT, refuse_wide_constant, retyped
 from ttweave.lowering.legalize.floats import in_float32
@@ -86,15 +86,15 @@ def sort_key(x: Value, *, merge_zeros: bool = True) -> Value:
 def extremum(node: Value) -> Value | None:
     (x,), attrs = node.operands, node.attrs
     if node.dtype is BF16:
-        return kernels.MAX(x, **attrs) if node.op is ops.MAX else None
+        return ttnn.MAX(x, **attrs) if node.op is ops.MAX else None
     if node.op is ops.MIN:
         mirror = operator.neg if node.dtype is F32 else operator.invert
         return mirror(ops.MAX(mirror(x), **attrs))
     if node.dtype is F32:
-        return from_bits(_flipped(kernels.MAX(sort_key(x, merge_zeros=False), **attrs)))
+        return from_bits(_flipped(ttnn.MAX(sort_key(x, merge_zeros=False), **attrs)))
     if within(x, I32.lowest + 1, I32.highest):
-        return kernels.MAX(x, **attrs)
-    largest = kernels.MAX(tt.maximum(x, I32.lowest + 1), **attrs)  # the kernel misplaces the lowest
+        return ttnn.MAX(x, **attrs)
+    largest = ttnn.MAX(tt.maximum(x, I32.lowest + 1), **attrs)  # the kernel misplaces the lowest
     return tt.where(ops.ANY(x > I32.lowest, **attrs), largest, I32.lowest)
 
 

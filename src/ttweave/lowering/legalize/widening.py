@@ -6,7 +6,7 @@ from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import Dense
 from ttweave.canonical_ir.types import BF16, F32, I32, U16
-from ttweave.device_ir import kernels
+from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize.casts import shifted_right
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import (
@@ -22,8 +22,9 @@ from ttweave.lowering.legalize.fragile import (
 from ttweave.optimize.driver import repoint, substitute
 
 
-def widen_fragile(graph: Graph, live: list[Value]) -> set[Value]:
-    """Rewrites the `live` nodes. Returns the arguments and constants to upload in float32."""
+def widen_fragile(graph: Graph) -> set[Value]:
+    """Returns the arguments and constants to upload in float32."""
+    live = graph.nodes()
     nodes = [
         node
         for node in fragile_nodes(live)
@@ -66,7 +67,7 @@ class _Widening:
         if is_state(node):
             self.widened[node] = _from_upper_half(tt.bitcast(node, U16))
         elif self.looks_up(node):
-            rows = self.replacements[node] = kernels.ROW_MAJOR_EMBEDDING(*node.operands)
+            rows = self.replacements[node] = ttnn.ROW_MAJOR_EMBEDDING(*node.operands)
             self.widened[node] = _from_upper_half(tt.bitcast(rows, U16))
         elif node.op is ops.SOFTMAX and node.dtype is BF16:
             largest = tt.max(node.operands[0], node.attrs["dimension"], keep=True)
@@ -105,4 +106,4 @@ def _from_upper_half(bits: Value) -> Value:
 
 def _rounded(x: Value) -> Value:
     """To the nearest bfloat16, but for what the cast would lose."""
-    return tt.where(tt.abs(x) > 0, retyped(kernels.TYPECAST(x, dtype=BF16), F32), x)
+    return tt.where(tt.abs(x) > 0, retyped(ttnn.TYPECAST(x, dtype=BF16), F32), x)

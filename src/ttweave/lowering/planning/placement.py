@@ -6,26 +6,13 @@ fit, sends to DRAM the tensor that is needed last. Walks repeat until one change
 
 from bisect import bisect_left
 
-from ttweave.device_ir import ops
+from ttweave.device_ir.chip import Chip
+from ttweave.device_ir.needs import Scratch
+from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import DRAM, L1, Instruction, Program, Tensor
-from ttweave.lowering.planning import windows
-from ttweave.lowering.planning.chip import Chip
-from ttweave.lowering.planning.scratch import MODELS, Scratch
 
 _MARGIN = 32 << 10  # for holes that the real allocator leaves, and this one does not
 _MAX_RESIDENT = 32  # keeps a walk linear where thousands of small tensors are live at once
-_SIZING = (
-    "activation", "begins", "step", "kernel_size", "stride", "padding", "dilation", "input_width",
-    "batch_size",
-)  # fmt: skip
-
-
-def aliases(instruction: Instruction) -> bool:
-    """Whether TT-NN may return the input's own buffer, wherever the result was asked for."""
-    before, after = instruction.inputs[0].spec, instruction.outputs[0].spec
-    if instruction.op is ops.RESHAPE:
-        return before.shape[-1:] == after.shape[-1:] and before.bytes == after.bytes
-    return instruction.op is ops.PAD and before.grid == after.grid
 
 
 class _Heap:
@@ -64,7 +51,7 @@ class Placer:
 
     def __init__(self, program: Program, chip: Chip) -> None:
         self.chip = chip
-        self.steps = [i for i in program.instructions if i.op is not ops.LOAD_CACHED]
+        self.steps = program.work
         self.buffer: dict[Tensor, Tensor] = {}
         self.uses: dict[Tensor, list[int]] = {}
         self.siblings: dict[Tensor, list[Tensor]] = {}
@@ -74,7 +61,7 @@ class Placer:
             for tensor in step.inputs:
                 if tensor in self.buffer:
                     self.uses[self.buffer[tensor]].append(index)
-            if step.inputs and step.outputs and aliases(step):
+            if step.op.is_view(step):
                 if step.inputs[0] in self.buffer:
                     self.buffer[step.outputs[0]] = self.buffer[step.inputs[0]]
                 continue
@@ -82,27 +69,22 @@ class Placer:
                 if tensor.spec.memory == DRAM:
                     self.buffer[tensor], self.uses[tensor] = tensor, [index]
                     self.siblings[tensor] = step.outputs
-        masks = [tensor for i in self.steps if i.op is ops.ATTENTION for tensor in i.inputs[3:]]
-        for tensors, reason in (
-            (masks, "attention reads its mask there"),
-            (program.outputs, "the model returns it"),
-        ):
-            for tensor in filter(self.buffer.__contains__, tensors):
+        pinned = [
+            (tensor, reason)
+            for step in self.steps
+            for index, tensor in enumerate(step.inputs)
+            if (reason := step.op.demand(index).in_dram)
+        ]
+        for tensor, reason in pinned + [(t, "the model returns it") for t in program.outputs]:
+            if tensor in self.buffer:
                 self.spill(self.buffer[tensor], reason)
         self.sizes = {tensor: chip.share(tensor.spec) for tensor in self.uses}
         self.scratch = [self._scratch(step) for step in self.steps]
 
     def _scratch(self, step: Instruction) -> Scratch | None:
         """Repeated layers are modelled once."""
-        if step.op not in MODELS:
-            return None
-        key = (
-            step.op,
-            *map(step.attrs.get, _SIZING),
-            *(tensor.spec for tensor in (*step.inputs, *step.outputs)),
-        )
-        if key not in self.modelled:
-            self.modelled[key] = MODELS[step.op](step, self.chip)
+        if (key := step.likeness) not in self.modelled:
+            self.modelled[key] = step.op.scratch(step, self.chip)
         return self.modelled[key]
 
     def in_l1(self, tensor: Tensor) -> bool:
@@ -155,12 +137,11 @@ class Placer:
     def fits(
         self, step: Instruction, scratch: Scratch | None, heaps: list[_Heap], results: list[Tensor]
     ) -> bool:
-        """Also allocates the results. A window op on an image in DRAM cuts it into slices that
-        fill L1, and writes to DRAM, unless it can be told to take the image whole."""
+        """Also allocates the results."""
         if scratch is None:
             return False
-        sliced = step.op in windows.OPS and not self.in_l1(step.inputs[0])
-        if sliced and not (results and windows.writes_shards(step)):
+        is_sliced = Trait.SLICES_DRAM in step.op.traits and not self.in_l1(step.inputs[0])
+        if is_sliced and not (results and step.op.sharding and step.op.sharding.writes(step)):
             return False
         sizes = {tensor: self.sizes[tensor] for tensor in results}
         depth = max(heap.depth_during(scratch.temporary, sizes) for heap in heaps)

@@ -1,7 +1,48 @@
 """Turns a graph of kernels into TT-NN instructions, choosing each tensor's form."""
 
-from ttweave.lowering.selection import collectives, movement, neural, pointwise
+from ttweave.canonical_ir import Value
+from ttweave.device_ir.host_checks import arguments_read
+from ttweave.device_ir.program import Program
+from ttweave.errors import CompileError, Location, unsupported
+from ttweave.lowering import signature
+from ttweave.lowering.compilation import Compilation
+from ttweave.lowering.programs import without_dead_code
+from ttweave.lowering.selection import collectives, movement, neural, pointwise, windows
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.table import SELECTORS
 
-__all__ = ["SELECTORS", "Emitter", "collectives", "movement", "neural", "pointwise"]
+__all__ = ["SELECTORS", "collectives", "movement", "neural", "pointwise", "select", "windows"]
+
+
+def select(c: Compilation) -> None:
+    """Adds the graph to the module, as an entry."""
+    graph, module = c.graph, c.module
+    emitter = Emitter(c.wide, block_weights=c.options.precision == "bfp8")
+    signature.declare_state(graph, emitter)
+    _emit([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
+    results, outputs = signature.bind_results(graph, c.results, emitter)
+    arguments, inputs, c.weights = signature.bind_arguments(graph, emitter, arguments_read(c.steps))
+    instructions = without_dead_code(emitter.instructions, outputs)
+    module.add(
+        Program("main", inputs, outputs, instructions, True, arguments, results, c.steps, c.checks)
+    )
+    module.add_notes(graph.notes)
+    module.mesh, module.compiled_in = graph.mesh, sorted(graph.compiled_in)
+
+
+def _emit(nodes: list[Value], emitter: Emitter) -> None:
+    if left := [node for node in nodes if node.op not in SELECTORS]:
+        signature.refuse_float64(*left)
+        raise unsupported(
+            Location(
+                f"{node.location.op} ({node.op} on {node.operands[0].type})", node.location.place
+            )
+            for node in left
+        )
+    for node in nodes:
+        emitter.location = node.location
+        try:
+            if (tensor := SELECTORS[node.op](emitter, node)) is not None:
+                emitter.define(node, tensor)
+        except CompileError as error:
+            raise error.at(node.location) from None

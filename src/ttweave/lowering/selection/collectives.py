@@ -6,17 +6,17 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
-from ttweave.device_ir import collectives
+from ttweave.device_ir import ops
 from ttweave.device_ir.program import Tensor
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.table import PRECISE, selects
 
 _SUM = {"reduce_type": 0}
 _FORMS = {
-    ttir.ALL_GATHER: (collectives.ALL_GATHER, "all_gather_dim", 2, {}),
-    ttir.MESH_PARTITION: (collectives.MESH_PARTITION, "dim", 2, {}),
+    ttir.ALL_GATHER: (ops.ALL_GATHER, "all_gather_dim", 2, {}),
+    ttir.MESH_PARTITION: (ops.MESH_PARTITION, "dim", 2, {}),
     ttir.REDUCE_SCATTER: (
-        collectives.REDUCE_SCATTER,
+        ops.REDUCE_SCATTER,
         "scatter_dim",
         4,
         {**_SUM, "compute_config": PRECISE},
@@ -50,4 +50,4 @@ def all_reduce(e: Emitter, node: Value) -> Tensor:
     (x,), axis = node.operands, node.attrs["cluster_axis"]
     form = e.existing(x)
     source = e.need(x, _in_rank(form.shape if form else x.shape, 0, 4)[0])
-    return e.emit(collectives.ALL_REDUCE, [source], source.spec, **_SUM, cluster_axis=axis)
+    return e.emit(ops.ALL_REDUCE, [source], source.spec, **_SUM, cluster_axis=axis)

@@ -15,13 +15,14 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import BF16, F64, Array, DType, Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.ops import DeviceOp
+from ttweave.device_ir.op import DeviceOp
 from ttweave.device_ir.program import (
     BFLOAT16,
     DRAM,
     FLOAT32,
     HOST,
     INT32,
+    MAX_RANK,
     STORAGES,
     UINT32,
     Instruction,
@@ -33,6 +34,7 @@ from ttweave.lowering.legalize.element_types import refuse_wide_constant
 
 INLINE_LIMIT = 1024
 """A constant with more elements goes into the weights file."""
+_UPLOAD_COST = 3  # in conversions on the device
 _WIDEST_ROW = 1 << 14  # row-major kernels keep whole rows in L1
 
 
@@ -71,7 +73,7 @@ class Emitter:
         self.location: Location = UNKNOWN
         self.held: dict[Value, _Held] = {}
         self.results: dict[Value, list[Tensor]] = {}
-        self.memo: dict[object, Tensor] = {}
+        self.in_blocks: dict[Value, Tensor] = {}  # the bfloat8_b form of each weight
 
     def emit_many(
         self, op: DeviceOp, inputs: list[Tensor], specs: list[Spec], **attrs: Any
@@ -146,21 +148,17 @@ class Emitter:
         storage = FLOAT32 if leaf in self.wide else natural_storage(leaf.dtype)
         if leaf.dtype.is_bool or (storage, wanted.storage) == (INT32, UINT32):
             storage = wanted.storage
-        shape = (
-            wanted.shape if leaf.static or leaf.rank > ops.MAX_RANK else matrix_shape(leaf.shape)
-        )
+        shape = wanted.shape if leaf.static or leaf.rank > MAX_RANK else matrix_shape(leaf.shape)
         tiled = wanted.tiled or (shape != wanted.shape and shape[-1] > _WIDEST_ROW)
         spec = Spec(shape, storage, tiled and wanted.memory != HOST, wanted.memory)
         self.inputs[leaf] = held.forms[spec] = Tensor(spec, leaf.static)
 
     def _convert(self, held: _Held, wanted: Spec) -> Tensor:
         def distance(spec: Spec) -> int:
-            differs = [a != b for a, b in zip(spec, wanted, strict=True)]
-            return (
-                sum(differs)
-                + (spec.shape[-1] != wanted.shape[-1])
-                + 3 * (spec.memory == HOST != wanted.memory)
-            )
+            """Roughly the cost of the conversions. Moving the last axis takes more than a view."""
+            cost = len([None for own, other in zip(spec, wanted, strict=True) if own != other])
+            cost += 1 if spec.shape[-1] != wanted.shape[-1] else 0
+            return cost + (_UPLOAD_COST if spec.memory == HOST != wanted.memory else 0)
 
         spec = min(held.forms, key=distance)
         while spec != wanted:

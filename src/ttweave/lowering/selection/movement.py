@@ -6,14 +6,14 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
-from ttweave.device_ir import kernels, ops
+from ttweave.device_ir import ops
 from ttweave.device_ir.program import BFLOAT16, INT32, UINT32, Spec, Tensor
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.pointwise import broadcast, merged_axes
 from ttweave.lowering.selection.table import PRECISE, selects
 
 
-@selects(ttir.RESHAPE, kernels.RETYPE)
+@selects(ttir.RESHAPE, ops.RETYPE)
 def view(e: Emitter, node: Value) -> None:
     e.share(node, node.operands[0])
 
@@ -66,7 +66,7 @@ def permute(e: Emitter, node: Value) -> Tensor:
         if len(shape) > 4 or (form and form.shape[-2:] == fewer[0][-2:]):
             shape, order = fewer
     x, last = e.need(source, shape), len(shape) - 1
-    if ops.keeps_bits(x.spec, order):
+    if ops.permute_keeps_bits(x.spec, order):
         return _permuted(e, x, order)
     first = (*(axis for axis in order[:-1] if axis != last), order[-1], last)
     x = _permuted(e, _permuted(e, x, first), _swapped(len(order)))
@@ -78,7 +78,8 @@ def permute(e: Emitter, node: Value) -> Tensor:
 def slice_static(e: Emitter, node: Value) -> Tensor:
     x = e.need(node.operands[0])
     lead = len(x.spec.shape) - node.rank
-    attrs = {name: (int(name != "begins"),) * lead + given for name, given in node.attrs.items()}
+    whole = {"begins": (0,) * lead, "ends": (1,) * lead, "step": (1,) * lead}
+    attrs = {name: whole[name] + given for name, given in node.attrs.items()}
     return e.emit(ops.SLICE, [x], x.spec._replace(shape=matrix_shape(node.shape)), **attrs)
 
 
@@ -88,7 +89,7 @@ def concat(e: Emitter, node: Value) -> Tensor:
     if node.rank > 4:
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         shape, axis = (outer, shape[axis], inner) if inner > 1 else (outer, shape[axis]), 1
-    shape, axis = matrix_shape(shape), axis + (node.rank == 1)
+    shape, axis = matrix_shape(shape), 1 if node.rank == 1 else axis
     sizes = [part.shape[node.attrs["dim"]] for part in node.operands]
     parts = [
         e.need(p, replaced(shape, axis, n), storage)
@@ -105,7 +106,7 @@ def concat(e: Emitter, node: Value) -> Tensor:
 @selects(ttir.PAD)
 def pad(e: Emitter, node: Value) -> Tensor:
     x = e.need(node.operands[0])
-    padding = (0, 0) * (node.rank == 1) + node.attrs["padding"]
+    padding = (0, 0) * (len(x.spec.shape) - node.rank) + node.attrs["padding"]
     value, spec = float(node.attrs["value"].array), x.spec._replace(shape=matrix_shape(node.shape))
     return e.emit(ops.PAD, [x], spec, padding=padding, value=value, use_multicore=True)
 
@@ -114,7 +115,7 @@ def as_rows(value: Value) -> Shape:
     return value.size // value.shape[-1], value.shape[-1]
 
 
-@selects(ttir.EMBEDDING, kernels.ROW_MAJOR_EMBEDDING)
+@selects(ttir.EMBEDDING, ops.ROW_MAJOR_EMBEDDING)
 def embedding(e: Emitter, node: Value) -> Tensor:
     index, table = node.operands
     form = e.existing(index)
@@ -148,14 +149,14 @@ _REDUCTIONS = {
     ttir.MIN: ops.MIN,
     ttir.ALL: ops.MIN,
     ttir.ANY: ops.MAX,
-    kernels.MAX: ops.MAX,
+    ops.MAX.kernel: ops.MAX,
 }
 
 
 def _around(x: Value, first: int, last: int) -> tuple[Shape, int]:
     """A shape of `x` where axes `first` to `last` are one of the last two axes, and which one."""
     if first == last >= x.rank - 2 and x.rank <= 4:
-        return matrix_shape(x.shape), first + (x.rank == 1)
+        return matrix_shape(x.shape), 1 if x.rank == 1 else first
     outer, inner = math.prod(x.shape[:first]), math.prod(x.shape[last + 1 :])
     return (outer, x.size // (outer * inner), *([inner] if inner > 1 else [])), 1
 

@@ -7,16 +7,13 @@ from itertools import groupby
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops as ttir
-from ttweave.canonical_ir.op import OPS
 from ttweave.canonical_ir.types import U16, Shape
-from ttweave.device_ir import kernels, ops
-from ttweave.device_ir.program import UINT16, Spec, Tensor
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import MAX_RANK, UINT16, Spec, Tensor
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
 from ttweave.lowering.selection.table import selects
 
-_DEVICE_OPS = {
-    OPS.get(f"kernel.{op.name}") or OPS[op.name]: op for op in (*ops.UNARY, *ops.BINARY, ops.WHERE)
-}
+_DEVICE_OPS = {op.kernel: op for op in ops.ELEMENTWISE}
 
 
 def merged_axes(*shapes: Shape) -> list[Shape]:
@@ -36,18 +33,18 @@ def _shapes(e: Emitter, node: Value) -> Sequence[Shape]:
         form = e.existing(operand) if operand.type.shape == shape else None
         if form and form.tiled and form.shape != shape and (node.static or not operand.static):
             narrow = [tt.narrow_like(o.type.shape, shape, form.shape) for o in operands]
-            if all(narrow) and len(form.shape) <= ops.MAX_RANK:
+            if all(narrow) and len(form.shape) <= MAX_RANK:
                 return [form.shape, *filter(None, narrow)]
         elif form and form.shape == shape:
             break
     shapes = [shape, *(operand.type.shape for operand in operands)]
-    return merged_axes(*shapes) if len(shape) > ops.MAX_RANK else [matrix_shape(s) for s in shapes]
+    return merged_axes(*shapes) if len(shape) > MAX_RANK else [matrix_shape(s) for s in shapes]
 
 
 def _inputs(e: Emitter, node: Value, storage: str) -> tuple[list[Tensor], Shape]:
     shape, *shapes = _shapes(e, node)
     inputs = [e.need(o, own, storage) for o, own in zip(node.operands, shapes, strict=True)]
-    if len(shape) > ops.MAX_RANK:
+    if len(shape) > MAX_RANK:
         flat = (math.prod(shape[:-1]), shape[-1])
         return [reshaped(e, broadcast(e, tensor, shape), flat) for tensor in inputs], flat
     return inputs, shape
@@ -83,20 +80,22 @@ def elementwise(e: Emitter, node: Value) -> Tensor:
     return e.emit(_DEVICE_OPS[node.op], inputs, Spec(shape, storage))
 
 
-@selects(kernels.TYPECAST, kernels.BITCAST)
+@selects(ops.TYPECAST.kernel, ops.BITCAST.kernel)
 def cast(e: Emitter, node: Value) -> Tensor:
     (x,) = node.operands
-    if x.op is kernels.ROW_MAJOR_EMBEDDING and node.op is kernels.BITCAST:
+    if x.op is ops.ROW_MAJOR_EMBEDDING and node.op is ops.BITCAST.kernel:
         rows = next(iter(e.held[x].forms.values()))
         return e.emit(ops.BITCAST, [rows], rows.spec._replace(storage=UINT16))
     inputs, shape = _inputs(e, node, e.storage(x))
     storage = UINT16 if node.dtype is U16 else natural_storage(node.dtype)
     return e.emit(
-        ops.TYPECAST if node.op is kernels.TYPECAST else ops.BITCAST, inputs, Spec(shape, storage)
+        ops.TYPECAST if node.op is ops.TYPECAST.kernel else ops.BITCAST,
+        inputs,
+        Spec(shape, storage),
     )
 
 
-@selects(kernels.CLAMP)
+@selects(ops.CLAMP.kernel)
 def clamp(e: Emitter, node: Value) -> Tensor:
     inputs, _ = _inputs(e, node, e.storage(node))
     ends = {end: ("I32", {"value": bound}) for end, bound in node.attrs.items()}

@@ -5,20 +5,30 @@ from typing import Any
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir.op import Op
-from ttweave.device_ir.program import Tensor
+from ttweave.device_ir.op import DEVICE_OPS, DeviceOp
+from ttweave.device_ir.program import Spec, Tensor
 from ttweave.lowering.selection.forms import Emitter
 
 type Selector = Callable[[Emitter, Value], Tensor | None]
 """Emits a node, and returns its result, in any shape; or None, having seen to that itself."""
 
-SELECTORS: dict[Op, Selector] = {}
-
 PRECISE = {"math_fidelity": "HiFi4", "math_approx_mode": False, "fp32_dest_acc_en": True}
 
 
-def fused_activation(name: str) -> dict[str, Any]:
-    """An activation as a kernel's setting. Gelu's parameter asks for the accurate form."""
-    return {"op_type": name.title(), "params": (0.0,) * (name == "gelu")}
+def precision_of(op: DeviceOp) -> dict[str, Any]:
+    return {"compute_config": PRECISE} if "compute_config" in op.attrs else {}
+
+
+def _as_it_stands(op: DeviceOp) -> Selector:
+    def select(e: Emitter, node: Value) -> Tensor:
+        inputs, result = list(map(e.need, node.operands)), Spec(node.shape, e.storage(node))
+        return e.emit(op, inputs, result, **node.attrs, **precision_of(op))
+
+    return select
+
+
+SELECTORS: dict[Op, Selector] = {op.kernel: _as_it_stands(op) for op in DEVICE_OPS.values()}
+"""Without a rule of its own, a kernel takes its operands in tiles, in the shapes that they have."""
 
 
 def selects(*ops: Op) -> Callable[[Selector], Selector]:

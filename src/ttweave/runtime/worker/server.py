@@ -3,13 +3,14 @@
 import mmap
 import traceback
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import ttnn
 
 from . import checking, support
-from .tracing import Trace, write_entry
+from .tracing import Trace
 
 _FILE = "<ttweave program>"
 
@@ -75,9 +76,9 @@ class Server:
         support.require_chip(self.device, arch, columns, rows)
 
     def define(self, model: int, text: str) -> None:
-        names = vars(support) | {"expect": checking.expect, "write_entry": write_entry}
+        names = vars(support) | {"expect": checking.expect}
         exec(compile(text, _FILE, "exec"), names)
-        self.objects[model] = names
+        self.objects[model] = names["PROGRAMS"]
 
     def drop(self, number: int) -> None:
         if number == self.last_model:
@@ -95,24 +96,39 @@ class Server:
 
     def download(self, tensor: int, parts: list[Any]) -> None:
         """A tensor that is the same on all chips may be held as a single part."""
-        held = ttnn.get_device_tensors(self.objects[tensor])
-        for chip, part in enumerate(parts):
-            self._array(*part)[:] = support.download(held[chip % len(held)]).reshape(-1)
+        arrays = support.download_parts(self.objects[tensor], len(parts))
+        for part, array in zip(parts, cycle(arrays)):
+            self._array(*part)[:] = array.reshape(-1)
 
-    def call(self, model: int, function: str, arguments: list[Any], results: list[int]) -> None:
-        """`arguments` are lists of tensors."""
-        self._use_device(None)  # the trace, if it is this model's, may read what this replaces
-        tensors = [[self.objects[number] for number in numbers] for numbers in arguments]
-        outputs = self.objects[model][function](self.device, *tensors)
-        self.objects.update(zip(results, outputs, strict=True))
+    def hold(self, number: int, tensors: list[int | None]) -> None:
+        self.objects[number] = [None if each is None else self.objects[each] for each in tensors]
 
-    def replay(self, model: int, varying: list[int], arguments: Any, results: list[int]) -> None:
-        """Calls `forward` through a trace. The inputs at `varying` change in each call."""
-        self._use_device(model)
-        self.traced = self.traced or Trace(self.device, self.objects[model]["forward"], varying)
-        inputs, prepared = ([self.objects[number] for number in numbers] for numbers in arguments)
-        self.objects.update(zip(results, self.traced(inputs, prepared), strict=True))
-        self.objects.update((arguments[0][slot], inputs[slot]) for slot in varying)
+    def call(
+        self,
+        model: int,
+        name: str,
+        kept: int,
+        fresh: list[list[int]],
+        cached: dict[str, int],
+        results: list[int],
+        traced: bool,
+    ) -> None:
+        """A program's inputs are those `kept`, but for the `fresh` pairs of slot and tensor."""
+        objects, function = self.objects, self.objects[model][name]
+        inputs = objects[kept].copy()
+        for slot, number in fresh:
+            inputs[slot] = objects[number]
+        prepared = {callee: objects[number] for callee, number in cached.items()}
+        if not (traced and self.traced and self.traced.kept == kept):
+            self._use_device(None)
+        if traced:
+            self.last_model = model
+            self.traced = self.traced or Trace(self.device, function, kept, [s for s, _ in fresh])
+            outputs = self.traced(inputs, prepared)
+            objects.update((number, inputs[slot]) for slot, number in fresh)
+        else:
+            outputs = function(self.device, inputs, prepared)
+        objects.update(zip(results, outputs, strict=True))
 
     def capture(self, build_kernels: bool, name: str, *arguments: Any) -> list[Any]:
         """Runs another command, and gives TT-NN's record of what it did."""

@@ -22,16 +22,18 @@ def upload(device: Any, array: Any, shape: Any, dtype: Any, layout: Any, memory:
     return tensor if memory is None else ttnn.to_device(tensor, device, memory_config=memory)
 
 
-def download(tensor: Any) -> Any:
-    """On a mesh, the first chip's array. bfloat16 comes as float32."""
-    tensor = ttnn.get_device_tensors(tensor)[0].cpu().to(ttnn.ROW_MAJOR_LAYOUT)
+def download_parts(tensor: Any, chips: int | None = None) -> list[Any]:
+    """The array of each chip, or of the first few. bfloat16 comes as float32."""
+    parts = [
+        part.cpu().to(ttnn.ROW_MAJOR_LAYOUT) for part in ttnn.get_device_tensors(tensor)[:chips]
+    ]
     if tensor.dtype == ttnn.bfloat16:
-        tensor = ttnn.to_dtype(tensor, ttnn.float32)
-    return tensor.to_numpy()
+        parts = [ttnn.to_dtype(part, ttnn.float32) for part in parts]
+    return [part.to_numpy() for part in parts]
 
 
-def download_parts(tensor: Any) -> list[Any]:
-    return [download(part) for part in ttnn.get_device_tensors(tensor)]
+def download(tensor: Any) -> Any:
+    return download_parts(tensor, 1)[0]
 
 
 def from_hex(digits: str, dtype: str) -> Any:

@@ -10,23 +10,6 @@ from typing import Any
 import ttnn
 
 
-def write_entry(device: Any, cache: Any, entry: Any, position: Any) -> None:
-    """The kernel takes the heads of each batch row from a core of their own."""
-    batch, heads, _, size = cache.shape
-    cores = ttnn.num_cores_to_corerangeset(batch, device.compute_with_storage_grid_size(), True)
-    height = -(-heads // ttnn.TILE_SIZE) * ttnn.TILE_SIZE
-    shard = ttnn.ShardSpec(cores, [height, size], ttnn.ShardOrientation.ROW_MAJOR)
-    sharded = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shard)
-    rows = ttnn.to_memory_config(ttnn.permute(entry, (0, 2, 1, 3)), sharded)
-    positions = ttnn.repeat(ttnn.to_layout(position, ttnn.TILE_LAYOUT), [1, 1, 1, batch])
-    positions = ttnn.to_layout(
-        positions, ttnn.ROW_MAJOR_LAYOUT, memory_config=ttnn.DRAM_MEMORY_CONFIG
-    )
-    ttnn.experimental.paged_update_cache(
-        cache, rows, update_idxs_tensor=ttnn.reshape(positions, [batch])
-    )
-
-
 def _copied(tensor: Any) -> Any:
     twin = ttnn.empty_like(tensor)
     ttnn.copy(tensor, twin)
@@ -34,10 +17,13 @@ def _copied(tensor: Any) -> Any:
 
 
 class Trace:
-    """Runs the first call as usual, captures the second, and from then on replays it."""
+    """Runs the first call as usual, captures the second, and from then on replays it. It serves the
+    calls whose inputs are those `kept`, but for the slots that are `varying`."""
 
-    def __init__(self, device: Any, forward: Callable[..., Any], varying: list[int]) -> None:
-        self.device, self.forward, self.varying = device, forward, set(varying)
+    def __init__(
+        self, device: Any, forward: Callable[..., Any], kept: int, varying: list[int]
+    ) -> None:
+        self.device, self.forward, self.kept, self.varying = device, forward, kept, set(varying)
         self.trace: Any = None
         self.release()
 
@@ -48,11 +34,8 @@ class Trace:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
 
-    def __call__(self, inputs: list[Any], prepared: list[Any]) -> Any:
+    def __call__(self, inputs: list[Any], prepared: Any) -> Any:
         """Puts its own buffers in `inputs`, as the tensors there may not outlast the replay."""
-        kept = (slot for slot in range(len(self.inputs)) if slot not in self.varying)
-        if any(inputs[slot] is not self.inputs[slot] for slot in kept):
-            self.release()
         if not self.warm:
             outputs = self.forward(self.device, inputs, prepared)
             self.warm = True
@@ -77,7 +60,7 @@ class Trace:
         for slot in self.varying:
             inputs[slot] = self.inputs[slot]
 
-    def _capture(self, inputs: list[Any], prepared: list[Any]) -> None:
+    def _capture(self, inputs: list[Any], prepared: Any) -> None:
         """Every program must have been loaded before, those that copy the inputs too."""
         own = [_copied(x) if slot in self.varying else x for slot, x in enumerate(inputs)]
         self.trace = ttnn.begin_trace_capture(self.device, cq_id=0)

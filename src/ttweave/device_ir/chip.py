@@ -1,4 +1,4 @@
-"""What planning needs to know of a chip, and rough costs in its cycles."""
+"""What the back end needs to know of a chip, and rough costs in its cycles."""
 
 import math
 from functools import lru_cache
@@ -21,6 +21,7 @@ _NOC_RATE = {"Blackhole": 64, "Wormhole_b0": 32}
 _CONTENTION = 8  # when every core talks to every other, about so many transfers share each link
 
 CYCLES_PER_TILE = {"HiFi2": 32, "HiFi4": 64}
+ACCUMULATOR = 4096  # the bytes of a tile of float32 sums
 DISPATCH = 2000  # to start one device program
 
 
@@ -83,8 +84,8 @@ def _split(chip: Chip, rows: int, columns: int, whole: bool, scheme: str) -> Sha
         cores = [(0, 0, across - 1, down - 1)] if down > 1 else []
     else:
         lines, rest = divmod(down * across, chip.columns)
-        cores = [(0, 0, chip.columns - 1, lines - 1)] * bool(lines)
-        cores += [(0, lines, rest - 1, lines)] * bool(rest)
+        cores = [(0, 0, chip.columns - 1, lines - 1)] if lines else []
+        cores += [(0, lines, rest - 1, lines)] if rest else []
     shape = ceil_div(rows, down) * TILE, columns // across * TILE
     return Shards(scheme, shape, tuple(cores)) if cores else None
 

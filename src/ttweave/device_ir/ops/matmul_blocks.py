@@ -1,4 +1,4 @@
-"""Chooses how a product with a weight is spread over the cores, by an estimate of its time.
+"""Chooses how a matmul with a weight is spread over the cores, by an estimate of its time.
 
 Left to itself, TT-NN steps through the inner axis one or two tiles at a time, falls back to a
 kernel without reuse for wide results, and runs bias and activation as programs of their own.
@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ttweave.device_ir import ops
+from ttweave.device_ir.chip import ACCUMULATOR, CYCLES_PER_TILE, Chip, ceil_div, grid_of, tile_bytes
 from ttweave.device_ir.program import BLOCKS, COLUMNS, ROWS, TILE, Instruction, Spec, tiles
-from ttweave.lowering.planning.chip import CYCLES_PER_TILE, Chip, ceil_div, grid_of, tile_bytes
-from ttweave.lowering.selection.table import fused_activation
 
+UNFUSED_ACTIVATION = "gelu_tanh"
+"""The format can name it only as a string, and TT-NN then runs it as a program of its own."""
 _BUFFER_BUDGET = 384 << 10
 _CYCLES_PER_BLOCK = 500  # to hand a block round by multicast
-_ACCUMULATOR = 4096  # a tile of float32
 _REGISTER_TILES = 4  # of float32 results
 
 
@@ -74,7 +73,7 @@ def _choose_blocks(a: Spec, b: Spec, result: Spec, fidelity: str, chip: Chip) ->
         _sharded_layouts(a, result, chip) if sharded else _free_layouts(rows, columns, chip)
     ):
         step = height * left + width * right
-        fixed = height * width * (left + _ACCUMULATOR) + width * left
+        fixed = height * width * (left + ACCUMULATOR) + width * left
         fitting = [
             d for d in range(1, 9) if own_inner % d == 0 and 2 * d * step + fixed <= _BUFFER_BUDGET
         ]
@@ -98,12 +97,13 @@ def _preference(blocks: Blocks) -> tuple[object, ...]:
     return blocks.cycles, (BLOCKS, COLUMNS, ROWS).index(blocks.spread), blocks
 
 
-def has_weight(step: Instruction) -> bool:
-    return step.op in (ops.MATMUL, ops.LINEAR) and len(step.inputs[1].spec.shape) == 2
+def fused_activation(name: str) -> dict[str, Any]:
+    """An activation as a kernel's setting. Gelu's parameter asks for the accurate form."""
+    return {"op_type": name.title(), "params": (0.0,) if name == "gelu" else ()}
 
 
 def blocks_of(step: Instruction, chip: Chip) -> Blocks | None:
-    """The best blocks for a product with a weight. Only a sharding can leave none that fit."""
+    """The best blocks for a matmul with a weight. Only a sharding can leave none that fit."""
     a, b, result = (tensor.spec for tensor in (*step.inputs[:2], *step.outputs))
     return _choose_blocks(a, b, result, step.attrs["compute_config"]["math_fidelity"], chip)
 
@@ -126,7 +126,7 @@ def program_config(
         "per_core_n": blocks.per_core[1],
         "fuse_batch": True,
     }
-    if activation and activation != "gelu_tanh":  # which the format can only name as a string
+    if activation and activation != UNFUSED_ACTIVATION:
         config["fused_activation"] = fused_activation(activation)
     if blocks.spread == BLOCKS:
         return "MatmulMultiCoreReuseMultiCastProgramConfig", config | {"transpose_mcast": False}

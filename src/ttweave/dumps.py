@@ -1,0 +1,37 @@
+"""`--dump-ir`: the text of each stage, and of each pass in the folder `passes`."""
+
+import os
+from pathlib import Path
+
+from ttweave.canonical_ir import Graph, print_graph
+from ttweave.device_ir.printer import print_module
+from ttweave.device_ir.program import Module
+from ttweave.files import reporting, write_bytes
+from ttweave.lowering.compilation import Compilation
+from ttweave.passes import PASSES, Pass
+
+IMPORTED, OPTIMISED, KERNELS, TTNN = STAGES = "0-imported", "1-optimised", "2-kernels", "3-ttnn"
+_PASS_FILES = {each: f"passes/{number:02}-{each.name}" for number, each in enumerate(PASSES, 1)}
+
+
+def clear_dumps(folder: Path, model: object) -> None:
+    """After a failure, an earlier compile's files would pass for this one's."""
+    source = os.path.realpath(model) if isinstance(model, Path) else None
+    for name in (*STAGES, *_PASS_FILES.values()):
+        if os.path.realpath(path := folder / f"{name}.mlir") != source:
+            with reporting("clear", folder):
+                path.unlink(missing_ok=True)
+
+
+def dump(folder: Path | None, name: str, stage: Graph | Module, heading: str = "") -> None:
+    if folder:
+        path = folder / f"{name}.mlir"
+        with reporting("create", folder):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        text = print_graph(stage) if isinstance(stage, Graph) else print_module(stage)
+        write_bytes(path, (heading + text).encode())
+
+
+def dump_pass(done: Pass, c: Compilation) -> None:
+    stage = c.module if c.module.programs else c.graph
+    dump(c.options.dump_ir, _PASS_FILES[done], stage, f"// {done.ensures}\n")

@@ -1,0 +1,87 @@
+"""Convolution and pooling."""
+
+import math
+from typing import Any
+
+from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import ops as ttir
+from ttweave.device_ir import ops
+from ttweave.device_ir.program import BFLOAT16, DRAM, HOST, TILE, Spec, Tensor
+from ttweave.lowering.legalize.activations import ACTIVATED
+from ttweave.lowering.selection.forms import Emitter
+from ttweave.lowering.selection.table import PRECISE, selects
+
+CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
+
+
+def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
+    """The image as 1x1xNHWxC, in the layout that it has."""
+    batch, height, width, channels = x.shape
+    form = e.existing(x)
+    # In tiles, a few channels would be padded to 32 in every buffer of the kernel.
+    tiled = bool(form and form.tiled) and channels > TILE // 2
+    flat = e.need(x, (1, 1, batch * height * width, channels), tiled=tiled)
+    return flat, {"batch_size": batch, "input_height": height, "input_width": width}
+
+
+@selects(ttir.CONV2D, ACTIVATED[ttir.CONV2D])
+def conv2d(e: Emitter, node: Value) -> Tensor:
+    x, weight, *bias = node.operands
+    image, attrs = _pixels(e, x)
+    storage = image.spec.storage
+    top, left, bottom, right = node.attrs["padding"]
+    config: dict[str, Any] = {"weights_dtype": storage, "config_tensors_in_dram": True}
+    config["act_block_h_override"] = CONV_BLOCK_ROWS
+    if activation := node.attrs.get("activation"):
+        config["activation"] = ops.fused_activation(activation)
+    attrs |= {name: node.attrs[name] for name in ttir.CONV2D.attrs} | {
+        "in_channels": x.shape[3],
+        "out_channels": node.shape[3],
+        "kernel_size": weight.shape[2:],
+        "padding": (top, bottom, left, right),
+        "conv2d_config": config,
+        "compute_config": PRECISE,
+    }
+    weights = [e.need(value, tiled=False, memory=HOST) for value in (weight, *bias)]
+    if all(tensor.static for tensor in weights):
+        weights = _prepared(e, image, weights, attrs)
+    spec = Spec((1, 1, node.size // node.shape[3], node.shape[3]), storage)
+    return e.emit(ops.CONV2D, [image, *weights], spec, **attrs)
+
+
+def _prepared(
+    e: Emitter, image: Tensor, weights: list[Tensor], attrs: dict[str, Any]
+) -> list[Tensor]:
+    """Lays the weights out for the kernel once, instead of in every call."""
+    attrs = attrs | {
+        "input_memory_config": {"tensor_memory_layout": "Interleaved", "buffer_type": DRAM},
+        "input_tensor_layout": "Tile" if image.spec.tiled else "RowMajor",
+        "input_dtype": image.spec.storage,
+        "output_dtype": image.spec.storage,
+    }
+    kernel, *bias = weights
+    storage, filters = attrs["conv2d_config"]["weights_dtype"], attrs["out_channels"]
+    matrix = Spec((1, 1, attrs["in_channels"] * math.prod(attrs["kernel_size"]), filters), storage)
+    return [
+        e.emit(
+            ops.PREPARE_WEIGHTS,
+            [kernel],
+            matrix,
+            weights_format="OIHW",
+            has_bias=bool(bias),
+            **attrs,
+        ),
+        *(e.emit(ops.PREPARE_BIAS, [row], Spec(row.spec.shape, storage), **attrs) for row in bias),
+    ]
+
+
+@selects(ttir.MAX_POOL2D)
+def max_pool2d(e: Emitter, node: Value) -> Tensor:
+    image, attrs = _pixels(e, node.operands[0])
+    channels = node.shape[3]
+    attrs |= {name: node.attrs[name] for name in ("stride", "padding", "dilation")}
+    attrs |= {"ceil_mode": False, "reallocate_halo_output": True, "config_tensors_in_dram": True}
+    spec = Spec((1, 1, node.size // channels, channels), BFLOAT16, False)
+    return e.emit(
+        ops.MAX_POOL2D, [image], spec, channels=channels, kernel_size=node.attrs["kernel"], **attrs
+    )

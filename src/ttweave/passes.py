@@ -1,0 +1,220 @@
+"""The compiler, as one list of passes. Each says what holds after it."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ttweave import optimize
+from ttweave.canonical_ir.mesh import ONE_CHIP
+from ttweave.lowering import (
+    checks,
+    legalize,
+    mesh,
+    overflow,
+    planning,
+    programs,
+    selection,
+    signature,
+)
+from ttweave.lowering.compilation import Compilation
+from ttweave.lowering.legalize import decisive, hidden_keys, widening
+from ttweave.optimize import batch, constants, driver, extensions, ordering, precision
+
+
+def _always(_: Compilation) -> bool:
+    return True
+
+
+def _optimising(c: Compilation) -> bool:
+    return c.options.opt_level >= 1
+
+
+def _planning(c: Compilation) -> bool:
+    return c.options.opt_level >= 2
+
+
+def _narrowing(c: Compilation) -> bool:
+    return c.options.precision != "source"
+
+
+class Pass(NamedTuple):
+    """`run` changes the compilation's graph or module, if the pass `applies`."""
+
+    name: str
+    ensures: str
+    run: Callable[[Compilation], object]
+    applies: Callable[[Compilation], bool] = _always
+
+
+OPTIMISATION = [
+    Pass(
+        "split-batch",
+        "Each chip of the mesh works on its own part of the batch.",
+        lambda c: c.use(batch.on_mesh(c.graph, c.options.mesh)),
+        lambda c: c.options.mesh is not None,
+    ),
+    Pass(
+        "extend-first",
+        "Other packages' rewrites have had the chance to prepare for our fusions.",
+        lambda c: extensions.apply_extensions(c.graph),
+        _optimising,
+    ),
+    Pass(
+        "inline-small-weights",
+        "Single numbers and short lists of integers are constants, which rules can read.",
+        lambda c: constants.inline_small_weights(c.graph),
+        _optimising,
+    ),
+    Pass(
+        "recognise",
+        "Activations, softmax, norms and attention are one op each, however they were spelled.",
+        lambda c: driver.rewrite(c.graph, optimize.RECOGNISE),
+        _optimising,
+    ),
+    Pass(
+        "arrange",
+        "Transposes have cancelled where they can, and scales and shifts are folded into weights.",
+        lambda c: driver.rewrite(c.graph, optimize.ARRANGE),
+        _optimising,
+    ),
+    Pass(
+        "order-operands",
+        "The operands of a commutative op are in one order, whatever the source's was.",
+        lambda c: ordering.order_operands(c.graph),
+        _optimising,
+    ),
+    Pass(
+        "drop-unused-weights",
+        "Each argument is read by some op, or is passed by the caller.",
+        lambda c: constants.drop_unused_weights(c.graph),
+        _optimising,
+    ),
+    Pass(
+        "narrow",
+        "Activations are bfloat16. Arguments, results and state keep their types.",
+        lambda c: c.use(precision.in_bfloat16(c.graph)),
+        _narrowing,
+    ),
+    Pass(
+        "arrange-narrowed",
+        "The casts that narrowing added have merged, and the fusions that they allow are made.",
+        lambda c: driver.rewrite(c.graph, optimize.ARRANGE),
+        lambda c: _narrowing(c) and _optimising(c),
+    ),
+    Pass(
+        "extend-last",
+        "Other packages' rewrites have had the last word.",
+        lambda c: extensions.apply_extensions(c.graph),
+        _optimising,
+    ),
+]
+"""From canonical TTIR to canonical TTIR. They change the graph in place."""
+
+LEGALISATION = [
+    Pass(
+        "place-checks",
+        "Each index is known to be in range, checked on the host, or asserted and clamped.",
+        checks.place_checks,
+    ),
+    Pass(
+        "localise",
+        "Arguments and results are one chip's parts, and collectives cut between tiles.",
+        lambda c: c.use(mesh.local_graph(c.graph)),
+        lambda c: c.graph.mesh != ONE_CHIP,
+    ),
+    Pass(
+        "name-results",
+        "Each result has a name. One that is only a bitcast to floats is returned as its bits.",
+        lambda c: c.results.update(signature.declare_results(c.graph)),
+    ),
+    Pass(
+        "assert-no-overflow",
+        "A 64-bit integer that outgrows the device's 32 bits, and is then used, fails the call.",
+        lambda c: overflow.assert_no_overflow(c.graph),
+    ),
+    Pass(
+        "widen",
+        "bfloat16 is held in float32 wherever the loss of a NaN or of -0.0 would show.",
+        lambda c: c.wide.update(widening.widen_fragile(c.graph)),
+    ),
+    Pass(
+        "guard-hidden-keys",
+        "A key that a mask hides cannot bring a NaN or an infinity into a result.",
+        lambda c: hidden_keys.guard_hidden_keys(c.graph),
+    ),
+    Pass(
+        "fuse-kernels",
+        "Several ops that one TT-NN kernel does at once are one node.",
+        lambda c: legalize.fuse_kernels(c.graph, c.lacking),
+        _optimising,
+    ),
+    Pass(
+        "correct-decisions",
+        "A float whose last place decides an integer or a boolean is correctly rounded.",
+        lambda c: decisive.correct_decisive(c.graph),
+    ),
+    Pass(
+        "legalise",
+        "Each node is one TT-NN kernel that is right for its types and sizes.",
+        lambda c: legalize.legalize(c.graph, fuse=_optimising(c)),
+    ),
+]
+"""From canonical TTIR to a graph of kernels. The first makes a copy, which the others change."""
+
+EMISSION = [
+    Pass(
+        "select",
+        "The graph is a program of instructions, whose tensors have a shape, a type and a layout.",
+        selection.select,
+    ),
+    Pass(
+        "cache-weights",
+        "Work on weights and constants alone is in a program of its own, which runs once.",
+        lambda c: programs.split_cached(c.module),
+    ),
+    Pass(
+        "shard",
+        "Chains of ops that would be faster on shards have them.",
+        lambda c: planning.shard(c.module),
+        _planning,
+    ),
+    Pass(
+        "place",
+        "Activations are in L1 as far as they fit, and in DRAM otherwise.",
+        lambda c: planning.place(c.module),
+        _planning,
+    ),
+    Pass(
+        "configure",
+        "Each op has the blocks and settings for the places of its tensors.",
+        lambda c: planning.configure(c.module),
+        _planning,
+    ),
+    Pass(
+        "restore-shapes",
+        "Each result has its declared shape, even if TT-NN computed it in slices.",
+        lambda c: programs.restore_shapes(c.module),
+    ),
+    Pass(
+        "deallocate",
+        "Each tensor is freed after its last use.",
+        lambda c: programs.add_deallocations(c.module),
+    ),
+    Pass(
+        "check-legal",
+        "Each instruction meets the demands of its op.",
+        lambda c: programs.check_legal(c.module),
+    ),
+]
+"""From a graph of kernels to a module of TT-NN programs."""
+
+PASSES = [*OPTIMISATION, *LEGALISATION, *EMISSION]
+
+type Observer = Callable[[Pass, Compilation], None]
+
+
+def run_passes(passes: Iterable[Pass], c: Compilation, after: Observer | None = None) -> None:
+    for each in passes:
+        if each.applies(c):
+            each.run(c)
+            if after:
+                after(each, c)
