@@ -354,8 +354,9 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
             for i in program.instructions
         }
         assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], checkout)
-    cache = ttweave.compile(CACHE_UPDATE, **target)
-    seen |= {i.op.name for i in cache.module.entry.instructions}
-    assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], checkout)
+    for heads in (2, 40):
+        cache = ttweave.compile(CACHE_UPDATE.replace("1x2x", f"1x{heads}x"), **target)
+        seen |= {i.op.name for i in cache.module.entry.instructions}
+        assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], checkout)
     unseen = {op for op in DEVICE_OPS.values() if op.name not in seen}
     assert {op for op in unseen if Trait.ACROSS_CHIPS not in op.traits} == lacking_ops(cache.schema)

@@ -220,15 +220,15 @@ def stateful(build, *arguments):
     return compile_graph(graph, Options())
 
 
-def cache_writer(batch):
+def cache_writer(batch, heads=2):
     def step(graph, cache, entry, position):
         graph.update(cache, new := tt.put(cache, position, entry, 2))
         graph.output(tt.max(new, 2))
 
     return stateful(
         step,
-        ("cache", (batch, 2, 64, 32), BF16, Role.STATE),
-        ("entry", (batch, 2, 1, 32), BF16, Role.INPUT),
+        ("cache", (batch, heads, 64, 32), BF16, Role.STATE),
+        ("entry", (batch, heads, 1, 32), BF16, Role.INPUT),
         ("position", (1,), I32, Role.INPUT),
     )
 
@@ -236,7 +236,7 @@ def cache_writer(batch):
 @pytest.mark.parametrize("batch", [1, 3, 4])
 def test_a_cache_entry_is_written_in_place(batch, device):
     executable = cache_writer(batch)
-    assert ttnn_ops(executable)["update_cache"] == (batch != 3)
+    assert ttnn_ops(executable)["paged_update_cache"] == 1
     model, expected = executable.load(device), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34):
         expected[:, :, position : position + 1] = entry = sample(

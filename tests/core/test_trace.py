@@ -72,13 +72,14 @@ def test_state_moves_on_unless_an_assertion_fails(traced):
     assert_agrees(model.read_state()["c"], c, 0)
 
 
-@pytest.mark.parametrize("batch", [1, 4])
-def test_a_cache_is_written_at_each_calls_own_position(batch, traced):
-    executable = cache_writer(batch)
-    assert ttnn_ops(executable)["update_cache"]
-    model, expected = traced(executable), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
+@pytest.mark.filterwarnings("ignore:the model runs without a trace")
+@pytest.mark.parametrize(("batch", "heads"), [(1, 2), (4, 32), (2, 40)])
+def test_a_cache_is_written_at_each_calls_own_position(batch, heads, traced):
+    executable = cache_writer(batch, heads)
+    assert ttnn_ops(executable)["paged_update_cache" if heads <= 32 else "update_cache"]
+    model, expected = traced(executable), np.zeros((batch, heads, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34, 5):
-        entry = sample((batch, 2, 1, 32), jnp.bfloat16, position)
+        entry = sample((batch, heads, 1, 32), jnp.bfloat16, position)
         expected[:, :, position : position + 1] = entry
         assert_agrees(model.run(entry=entry, position=[position])[0], expected.max(2), 0)
     assert_agrees(model.read_state()["cache"], expected, 0)

@@ -151,7 +151,7 @@ def test_a_split_cache_is_written_in_place():
     for position in (5, 9):
         expected[:, :, [position]] = x = sample((4, 1, 1, 32), expected.dtype, position)
         assert_agrees(model.run(x, np.array([position], np.int32))[0], expected, 0)
-    assert ttnn_ops(executable)["update_cache"] == 1
+    assert ttnn_ops(executable)["paged_update_cache"] == 1
     assert own_shapes(executable)["arg2"] == (2, 1, 32, 32)
 
 

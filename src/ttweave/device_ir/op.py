@@ -91,6 +91,10 @@ class Sharding(NamedTuple):
     alike: bool = True
 
 
+WHEN_SELECTED = Sharding(lambda _step, _x: False, lambda _step: False)
+"""For an op that works on shards where a selection rule asks for them, and never by the plan."""
+
+
 def _never(*_: object) -> None:
     return None
 

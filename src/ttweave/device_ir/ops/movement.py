@@ -12,7 +12,7 @@ from ttweave.device_ir.call import Call, plain
 from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.evaluation import apply, like, through_core
 from ttweave.device_ir.needs import Scratch, by_rows, if_rows_align, streaming, with_copies_of_input
-from ttweave.device_ir.op import ANYWHERE, NUMBERS, DeviceOp, Format
+from ttweave.device_ir.op import ANYWHERE, NUMBERS, WHEN_SELECTED, DeviceOp, Format
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, TILE, Instruction, Spec
 
 _OUT_OF_TILES = if_rows_align(by_rows(4, copies=2))  # it untilizes, works on rows, and tilizes
@@ -56,6 +56,7 @@ PERMUTE = DeviceOp(
     condition=lambda step: (
         not permute_keeps_bits(step.specs[0], step.attrs["permutation"]) and "would round its input"
     ),
+    sharding=WHEN_SELECTED,
     call=plain("permute", "permutation"),
     evaluate=through_core(like(ttir.PERMUTE)),
     scratch=with_copies_of_input,

@@ -10,8 +10,18 @@ from ttweave.canonical_ir.types import BF16, Array, TensorType, tensor_type
 from ttweave.device_ir.call import plain
 from ttweave.device_ir.evaluation import apply, finite, like, through_core
 from ttweave.device_ir.needs import SMALL_BUFFERS, Scratch, by_rows, streaming, tile_row
-from ttweave.device_ir.op import FLOATS, HALVES, INTEGERS, DeviceOp, Format, Trait, kernel_like
-from ttweave.device_ir.program import TILE, Instruction, tiles
+from ttweave.device_ir.op import (
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    WHEN_SELECTED,
+    Demand,
+    DeviceOp,
+    Format,
+    Trait,
+    kernel_like,
+)
+from ttweave.device_ir.program import INT32, TILE, Instruction, tiles
 from ttweave.device_ir.spellings import optional_operands
 
 ATTENTION_REACH = 8 * TILE
@@ -174,4 +184,47 @@ UPDATE_CACHE = DeviceOp(
     ),
     evaluate=lambda _, *arrays: _with_entry(*arrays),
     scratch=by_rows(80),
+)
+
+
+def _with_rows(cache: Array, rows: Array, positions: Array) -> Array:
+    """In place. The rows are 1 x batch x heads x size, and each has a position of its own."""
+    cache[np.arange(len(cache)), :, positions] = rows[0]
+    return cache
+
+
+def _paged_fault(step: Instruction) -> object:
+    rows = step.inputs[1].spec
+    if rows.shape[2] > TILE:
+        return f"writes no more than {TILE} heads"
+    return rows.cores != (rows.shape[1], 1) and "needs each row of the batch on a core of its own"
+
+
+PAGED_UPDATE_CACHE = DeviceOp(
+    "paged_update_cache",
+    format=Format("PagedUpdateCacheOp", "cache input update_index", outputs=""),
+    attrs={"share_cache": "bool"},
+    demands=[
+        HALVES,
+        HALVES,
+        Demand((INT32,), False, in_dram="a cache write reads its place there"),
+    ],
+    condition=_paged_fault,
+    traits=Trait.IN_PLACE,
+    sharding=WHEN_SELECTED,
+    kernel=Op(
+        "kernel.paged_update_cache",
+        lambda cache, *_: cache,
+        lambda cache, entry, positions: _with_rows(cache, entry.transpose(2, 0, 1, 3), positions),
+        moves=True,
+    ),
+    call=lambda c: c(
+        "experimental.paged_update_cache",
+        *c.inputs[:2],
+        update_idxs_tensor=c.inputs[2],
+        mesh_coords=f"set({c.inputs[0]}.tensor_topology().mesh_coords())",
+        memory_config=None,
+    ),
+    evaluate=lambda _, *arrays: _with_rows(*arrays),
+    scratch=by_rows(16),
 )

@@ -9,7 +9,6 @@ from collections.abc import Collection
 
 from ttweave.canonical_ir import Graph
 from ttweave.device_ir.op import DeviceOp
-from ttweave.device_ir.ops import ADD_RMS_NORM
 from ttweave.lowering.legalize import (
     activations,
     attention,
@@ -26,7 +25,7 @@ from ttweave.lowering.legalize import (
     windows,
 )
 from ttweave.optimize import IDENTITIES
-from ttweave.optimize.driver import rewrite
+from ttweave.optimize.driver import Rules, rewrite
 
 _RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES
 _RULES += activations.TANH_GELU + floats.RULES + remainders.RULES
@@ -35,8 +34,8 @@ _RULES += norms.RULES + attention.RULES + windows.RULES
 
 
 def fuse_kernels(graph: Graph, lacking: Collection[DeviceOp]) -> None:
-    rules = fused.RULES + windows.FUSIONS
-    rewrite(graph, rules if ADD_RMS_NORM in lacking else rules + fused.RESIDUAL_NORM)
+    present = [rules for op, rules in fused.IF_PRESENT.items() if op not in lacking]
+    rewrite(graph, sum(present, Rules()) + fused.RULES + windows.FUSIONS)
 
 
 def legalize(graph: Graph, *, fuse: bool) -> None:

@@ -13,8 +13,10 @@ from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone, both_orders, private
 
 RULES = Rules()
-RESIDUAL_NORM = Rules()  # apart, since older runtimes lack its kernel
+IF_PRESENT = {ttnn.ADD_RMS_NORM: Rules(), ttnn.PAGED_UPDATE_CACHE: Rules()}
+"""The rules that need a kernel which older runtimes lack."""
 
+_MOST_CACHE_ROWS = 32  # of a batch; every chip has a core for each
 _HEADS_FIRST = (0, 2, 1, 3)
 
 
@@ -131,10 +133,9 @@ def rotary_embedding(node: Value) -> Value | None:
     return None
 
 
-@RULES.on(ops.SCATTER)
-def cache_entry(node: Value) -> Value | None:
-    """One position of a cache is written in place, if the result is the cache's next state and
-    nothing reads the old one."""
+def _single_position(node: Value) -> Value | None:
+    """The one position of a cache that a scatter writes, if it may write in place: its result is
+    the cache's next state, and nothing reads the old one."""
     cache, index, entry = node.operands
     if (
         cache.op is not ops.ARGUMENT
@@ -146,22 +147,40 @@ def cache_entry(node: Value) -> Value | None:
     kept = any(
         u.op is ops.UPDATE and u.attrs["state"] is cache.attrs["argument"] for u in node.users
     )
-    position, (batch, _, length, size) = tt.unbroadcast(index), cache.shape
+    position, (length, size) = tt.unbroadcast(index), cache.shape[2:]
     plain = (
         node.attrs == {"dim": 2, "scatter_reduce_type": "invalid"}
         and position.size == entry.shape[2] == 1
     )
-    # The kernel takes batch rows in pairs, and drops an odd one.
-    if not (kept and plain) or size % TILE or length % TILE or batch not in (1, 2, 4, 8, 16, 32):
+    if not (kept and plain) or size % TILE or length % TILE:
         return None
-    if may_vary(position):  # the host reads it, from the first chip
-        return None
-    if any(root.op is LATE_CHECK for root in node.graph.roots):  # the write could not be undone
-        return None
-    return ttnn.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), tt.cast(position, I32))
+    is_final = not any(root.op is LATE_CHECK for root in node.graph.roots)  # it cannot be undone
+    return tt.cast(position, I32) if is_final else None
 
 
-@RESIDUAL_NORM.on(ops.RMS_NORM, rounds=True)
+@IF_PRESENT[ttnn.PAGED_UPDATE_CACHE].on(ops.SCATTER)
+def cache_entry(node: Value) -> Value | None:
+    """This kernel reads the position on the device, so a trace can replay it."""
+    if not (position := _single_position(node)):
+        return None
+    (cache, _, entry), (batch, heads, *_) = node.operands, node.shape
+    if batch > _MOST_CACHE_ROWS or heads > TILE or entry.static:
+        return None
+    positions = tt.broadcast_to(tt.reshape(position, [1]), [batch])
+    return ttnn.PAGED_UPDATE_CACHE(cache, entry, positions)
+
+
+@RULES.on(ops.SCATTER)
+def cache_entry_by_the_host(node: Value) -> Value | None:
+    """The host reads the position, from the first chip. This kernel takes the rows of a batch in
+    pairs, and drops an odd one."""
+    position, (cache, _, entry) = _single_position(node), node.operands
+    if not position or may_vary(position) or node.shape[0] not in (1, 2, 4, 8, 16, 32):
+        return None
+    return ttnn.UPDATE_CACHE(cache, tt.permute(entry, (2, 1, 0, 3)), position)
+
+
+@IF_PRESENT[ttnn.ADD_RMS_NORM].on(ops.RMS_NORM, rounds=True)
 def add_and_norm(node: Value) -> Value | None:
     """rms_norm(a + b) is one kernel, if nothing else needs the sum."""
     total, *affine = node.operands

@@ -82,9 +82,12 @@ class Placer:
         self.scratch = [self._scratch(step) for step in self.steps]
 
     def _scratch(self, step: Instruction) -> Scratch | None:
-        """Repeated layers are modelled once."""
+        """Repeated layers are modelled once. A tensor that selection put in L1 lives only from
+        one instruction to the next, so it counts as a temporary of both."""
         if (key := step.likeness) not in self.modelled:
-            self.modelled[key] = step.op.scratch(step, self.chip)
+            own = step.op.scratch(step, self.chip)
+            passed = sum(self.chip.share(spec) for spec in step.specs if spec.memory == L1)
+            self.modelled[key] = own and own._replace(temporary=own.temporary + passed)
         return self.modelled[key]
 
     def in_l1(self, tensor: Tensor) -> bool:

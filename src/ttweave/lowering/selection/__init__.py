@@ -1,6 +1,7 @@
 """Turns a graph of kernels into TT-NN instructions, choosing each tensor's form."""
 
 from ttweave.canonical_ir import Value
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.host_checks import arguments_read
 from ttweave.device_ir.program import Program
 from ttweave.errors import CompileError, Location, unsupported
@@ -17,7 +18,7 @@ __all__ = ["SELECTORS", "collectives", "movement", "neural", "pointwise", "selec
 def select(c: Compilation) -> None:
     """Adds the graph to the module, as an entry."""
     graph, module = c.graph, c.module
-    emitter = Emitter(c.wide, block_weights=c.options.precision == "bfp8")
+    emitter = Emitter(Chip.of(module.system), c.wide, block_weights=c.options.precision == "bfp8")
     signature.declare_state(graph, emitter)
     _emit([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
     results, outputs = signature.bind_results(graph, c.results, emitter)

@@ -15,6 +15,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import BF16, F64, Array, DType, Shape
 from ttweave.device_ir import ops
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.op import DeviceOp
 from ttweave.device_ir.program import (
     BFLOAT16,
@@ -65,8 +66,8 @@ class Emitter:
     """Collects instructions. `inputs` has the tensor of each argument or large constant in use.
     Those in `wide` are declared in float32."""
 
-    def __init__(self, wide: Collection[Value], *, block_weights: bool) -> None:
-        self.wide = wide
+    def __init__(self, chip: Chip, wide: Collection[Value], *, block_weights: bool) -> None:
+        self.chip, self.wide = chip, wide
         self.block_weights = block_weights
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}

@@ -7,7 +7,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, L1, ROWS, Spec, Tensor
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.movement import as_rows
@@ -87,6 +87,18 @@ def update_cache(e: Emitter, node: Value) -> Tensor:
     inputs = [e.need(operand) for operand in node.operands]
     e.emit_many(ops.UPDATE_CACHE, inputs, [], batch_offset=0)
     return inputs[0]
+
+
+@selects(ops.PAGED_UPDATE_CACHE.kernel)
+def paged_update_cache(e: Emitter, node: Value) -> Tensor:
+    cache, entry, positions = node.operands
+    batch, heads, _, size = entry.shape
+    target, places = e.need(cache), e.need(positions, (batch,), tiled=False)
+    rows = Spec((1, batch, heads, size), BFLOAT16, memory=L1)
+    rows = rows._replace(shards=e.chip.split(rows, ROWS))
+    sharded = e.emit(ops.PERMUTE, [e.need(entry)], rows, permutation=(2, 0, 1, 3))
+    e.emit_many(ops.PAGED_UPDATE_CACHE, [target, sharded, places], [], share_cache=False)
+    return target
 
 
 @selects(ops.SPLIT_HEADS.kernel)
