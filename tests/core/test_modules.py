@@ -11,7 +11,7 @@ from ttweave.binary.modules import decode_module, encode_module
 from ttweave.runtime import Model
 from ttweave.runtime.session import Session
 
-W = jax.numpy.asarray(sample((400, 40), np.float32))
+W = jax.numpy.asarray(sample((4000, 40), np.float32))
 
 
 def test_entries_share_weights_state_and_cached_results(device):
@@ -37,5 +37,5 @@ def test_entries_share_weights_state_and_cached_results(device):
     sessions = {p.name: Session(module, p, first.weights, pool) for p in module.entries}
     for function in (main, main, undo, main):
         assert_agrees(sessions[function.__name__].run([x])[0], function(x), 1e-3)
-    assert len(pool.weights) == len(first.weights) > 0
+    assert len(pool.weights) == len(first.weights) - len(pool.state) > 0
     assert sessions["main"].steady[1] == sessions["undo"].steady[1] != {}
