@@ -229,7 +229,7 @@ def test_compile_and_run_from_the_command_line(tmp_path, monkeypatch):
         "python": "ttnn.exp(",
     }.items():
         assert expected in call(f"stablehlo model.mlir --emit {kind} --dump-ir stages").stdout
-    assert len(list((tmp_path / "stages").iterdir())) == 4
+    assert len(list((tmp_path / "stages").glob("*.mlir"))) == 4
 
 
 def test_float32_stands_for_bfloat16_in_files(tmp_path):

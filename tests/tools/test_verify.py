@@ -12,9 +12,9 @@ import ttweave
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops
 from ttweave.cli import main
+from ttweave.device_ir import ops as ttnn
 from ttweave.frontends.stablehlo.converter import CONVERTERS
-from ttweave.lowering.selection import SELECTORS, neural
-from ttweave.lowering.selection.table import fused_activation
+from ttweave.lowering.selection import SELECTORS
 from ttweave.optimize import algebra
 from ttweave.tools.comparison import compare_outputs, difference
 
@@ -75,7 +75,8 @@ def test_a_fault_in_a_fused_lowering_is_found_with_errors_carried(tmp_path, monk
                 x = x + jax.nn.relu(hidden)
         return x
 
-    monkeypatch.setattr(neural, "fused_activation", lambda _: fused_activation("silu"))
+    silu = ttnn.fused_activation("silu")
+    monkeypatch.setattr(ttnn, "fused_activation", lambda _: silu)
     report = ttweave.verify(model, sample((1, 8, 8, 32), np.float32), reproducer=tmp_path)
     assert report.alone is None
     assert (report.carried.op, report.stage) == ("ttir.relu", "lowering, or on the device")

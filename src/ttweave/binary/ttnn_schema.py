@@ -50,9 +50,9 @@ union OpType: AllGatherOp=3 AllReduceOp=5 BitcastConvertOp=13 ConcatOp=17 Concat
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
 struct ChipCoord: rack:u32 shelf:u32 y:u32 x:u32
-struct ChipChannel: device_id0:u32 ethernet_core_coord0.y:i32 ethernet_core_coord0.x:i32
-  device_id1:u32 ethernet_core_coord1.y:i32 ethernet_core_coord1.x:i32
-struct CoreRange: start_coord.x:u64 start_coord.y:u64 end_coord.x:u64 end_coord.y:u64
+struct ChipChannel: device_id0:u32 ethernet_core_coord0_y:i32 ethernet_core_coord0_x:i32
+  device_id1:u32 ethernet_core_coord1_y:i32 ethernet_core_coord1_x:i32
+struct CoreRange: start_coord_x:u64 start_coord_y:u64 end_coord_x:u64 end_coord_y:u64
 struct CoreCoord: x:u64 y:u64
 table Unused:
 table CPUDesc: role:u8 target_triple:string
@@ -191,5 +191,7 @@ table Program: name:string inputs:[TensorRef] outputs:[TensorRef] operations:[Op
   dylibs:[Unused] debug_info:DebugInfo private:bool mesh_shape:Dim2d semaphore_inputs:[Unused]
 table TTNNBinary: version:Version schema_hash:string ttmlir_git_hash:string system_desc:SystemDesc
   mlir:MLIR programs:[Program]
+table SystemDescRoot: version:Version schema_hash:string ttmlir_git_hash:string
+  product_identifier:string system_desc:SystemDesc
 """,
 )

@@ -23,7 +23,7 @@ FLOAT32, BFLOAT16, BFLOAT8 = "Float32", "BFloat16", "BFP_BFloat8"
 INT32, UINT32, UINT16 = "Int32", "UInt32", "UInt16"
 
 
-_CORNERS = ("start_coord.x", "start_coord.y", "end_coord.x", "end_coord.y")
+_CORNERS = ("start_coord_x", "start_coord_y", "end_coord_x", "end_coord_y")
 
 
 class Storage(NamedTuple):
