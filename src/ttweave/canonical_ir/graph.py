@@ -184,7 +184,6 @@ class Graph:
         self.condition: Value | None = None
         self.table: dict[tuple[object, ...], Value] = {}
         self.fresh: list[Value] = []
-        self.memo: dict[object, Any] = {}  # for rewrites: facts about values, which never change
         self.mesh: Mesh = ONE_CHIP
         self.cuts: dict[Value, Cuts] = {}
         self.notes: list[tuple[str, Location]] = []  # for `inspect`

@@ -33,7 +33,7 @@ def _sources(cell: Cell, op: Op) -> str:
     """Without their dialect and overload. JAX's numbers are left out, unless they are the point."""
     names = [re.sub(r"^(forge\.op|\w+)\.(\w+).*", r"\2", name) for name in cell.source_ops]
     names = [n for n in dict.fromkeys(names) if n not in _NOISE or op.name in _NOISE[n]]
-    shown = [f"`{name}`" for name in names[:_MOST_SHOWN]] + ["..."] * (len(names) > _MOST_SHOWN)
+    shown = [f"`{name}`" for name in names[:_MOST_SHOWN]] + (["..."] if names[_MOST_SHOWN:] else [])
     return ", ".join(shown) if cell.expressible else "-"
 
 

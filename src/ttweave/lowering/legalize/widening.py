@@ -19,7 +19,7 @@ from ttweave.lowering.legalize.fragile import (
     reads_uploaded_table,
     unreshaped,
 )
-from ttweave.optimize.driver import repoint, substitute
+from ttweave.optimize.driver import repoint, substitute_all
 
 
 def widen_fragile(graph: Graph) -> set[Value]:
@@ -39,8 +39,7 @@ def widen_fragile(graph: Graph) -> set[Value]:
     for root in graph.roots:
         if root.op in SHOWING and widening.is_held_wide(unreshaped(root.operands[0])):
             repoint(root, widening.wide(root.operands[0]))
-    for old, new in reversed(widening.replacements.items()):
-        substitute(old, new)
+    substitute_all(reversed(widening.replacements.items()))
     return widening.uploaded
 
 
