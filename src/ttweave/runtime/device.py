@@ -85,10 +85,8 @@ class DeviceExecutor:
         return [[self.worker.array(region) for region in regions] for regions in places]
 
     def reserve(self, spec: Spec, count: int) -> list[Region]:
-        """`ttnn` takes and gives every float as a float32."""
-        dtype = STORAGES[spec.storage].dtype
-        name = "float32" if dtype.is_float else dtype.numpy_name
-        return [self.worker.reserve(name, math.prod(spec.shape)) for _ in range(count)]
+        dtype, size = STORAGES[spec.storage].dtype, math.prod(spec.shape)
+        return [self.worker.reserve(dtype, size) for _ in range(count)]
 
     def finish(self, *command: Any) -> Any:
         try:

@@ -29,7 +29,7 @@ from typing import IO, Any, ClassVar, cast
 import numpy as np
 
 from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
-from ttweave.canonical_ir.types import Array
+from ttweave.canonical_ir.types import Array, DType
 from ttweave.device_ir.program import L1_SMALL_SIZE
 from ttweave.errors import CompileError
 from ttweave.runtime.clusters import cluster_description
@@ -41,6 +41,7 @@ from ttweave.runtime.variables import (
     SIMULATOR,
     SLOW_DISPATCH,
 )
+from ttweave.runtime.worker.waiting import await_line
 
 PYTHON = "TTWEAVE_TTNN_PYTHON"
 _ADVICE = f"""Make an environment for it with these two commands:
@@ -49,6 +50,7 @@ _ADVICE = f"""Make an environment for it with these two commands:
 _CLOSE_ON_EXEC = 1
 _ALIGNMENT = 64
 _FIRST_MEMORY_SIZE = 1 << 20
+_SECONDS_TO_POLL = 0.02  # beside a longer call, waking up does not matter
 _SECONDS_TO_CLOSE = 60
 
 type Region = tuple[int, str, int]
@@ -184,14 +186,14 @@ class Worker:
         os.ftruncate(self._memory_file, size)
         self._memory = mmap.mmap(self._memory_file, size)
 
-    def reserve(self, dtype: str, count: int) -> Region:
+    def reserve(self, dtype: DType, count: int) -> Region:
         """Room for an array in the batch. It is reused by the next batch."""
         self._settle()
-        offset, size = self.reserved, count * np.dtype(dtype).itemsize
+        offset, size = self.reserved, count * dtype.numpy.itemsize
         self.reserved += size + -size % _ALIGNMENT
         if self.reserved > len(self._memory):
             self._map_memory(max(self.reserved, 2 * len(self._memory)))
-        return offset, dtype, count
+        return offset, dtype.numpy_name, count
 
     def array(self, region: Region) -> Array:
         offset, dtype, count = region
@@ -230,6 +232,8 @@ class Worker:
 
     def _receive(self) -> bytes:
         pipe = cast(IO[bytes], self.process.stdout)
+        if not pipe.closed:
+            await_line(pipe, _SECONDS_TO_POLL)
         line = b"" if pipe.closed else pipe.readline()
         self._awaits_answer = False
         if not line:

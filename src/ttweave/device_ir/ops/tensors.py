@@ -62,7 +62,8 @@ def _constant_array(step: Instruction) -> Array:
 
 
 def _constant_call(c: Call) -> str:
-    array = f"from_hex({c.attrs['input'].hex()!r}, {STORAGES[c.result.storage].dtype.numpy_name!r})"
+    content, name = c.attrs["input"].hex(), STORAGES[c.result.storage].dtype.numpy_name
+    array = f"from_bytes(bytes.fromhex({content!r}), {name!r})"
     return f"upload(device, {array}, {list(c.result.shape)}, {placement(c.result)})"
 
 

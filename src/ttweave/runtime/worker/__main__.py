@@ -11,11 +11,15 @@ os.dup2(2, 1)
 sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
 from .server import Server  # noqa: E402
+from .waiting import await_line  # noqa: E402
+
+_SECONDS_TO_POLL = 0.001  # enough for a loop of calls to send the next one
 
 server = Server(int(sys.argv[1]))
 try:
     for line in sys.stdin.buffer:
         answers.write(json.dumps(server.answer(*json.loads(line))).encode() + b"\n")
         answers.flush()
+        await_line(sys.stdin.buffer, _SECONDS_TO_POLL)
 finally:
     server.close()

@@ -61,9 +61,6 @@ class Server:
             self.traced = None
         self.last_model = model
 
-    def _array(self, offset: int, dtype: str, count: int) -> Any:
-        return np.frombuffer(self.memory, dtype, count, offset)
-
     def open(self, mesh: list[int], fabric: bool, l1_small_size: int) -> None:
         if fabric:
             ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
@@ -87,7 +84,7 @@ class Server:
 
     def upload(self, model: int, tensor: int, parts: list[Any], placement: str) -> None:
         self._use_device(model)
-        arrays = [self._array(*part) for part in parts]
+        arrays = [support.from_bytes(self.memory, dtype, count, at) for at, dtype, count in parts]
         array = arrays if len(arrays) > 1 else arrays[0]
         self.objects[tensor] = support.upload(self.device, array, *_placement(placement))
 
@@ -97,8 +94,12 @@ class Server:
     def download(self, tensor: int, parts: list[Any]) -> None:
         """A tensor that is the same on all chips may be held as a single part."""
         arrays = support.download_parts(self.objects[tensor], len(parts))
-        for part, array in zip(parts, cycle(arrays)):
-            self._array(*part)[:] = array.reshape(-1)
+        for (offset, dtype, count), array in zip(parts, cycle(arrays)):
+            if dtype == "bfloat16":  # it came as float32, whose lower halves are zero
+                halves = np.frombuffer(self.memory, np.uint16, count, offset)
+                np.right_shift(array.reshape(-1).view(np.uint32), 16, out=halves, casting="unsafe")
+            else:
+                np.frombuffer(self.memory, dtype, count, offset)[:] = array.reshape(-1)
 
     def hold(self, number: int, tensors: list[int | None]) -> None:
         self.objects[number] = [None if each is None else self.objects[each] for each in tensors]

@@ -15,8 +15,9 @@ def upload(device: Any, array: Any, shape: Any, dtype: Any, layout: Any, memory:
         parts = [upload(device, part, shape, dtype, layout, None) for part in array]
         tensor = ttnn.from_host_shards(parts, device.shape)
     else:
-        array = np.require(array, NUMPY_TYPES.get(dtype, np.float32), ["C", "W"]).reshape(shape)
-        if layout == ttnn.ROW_MAJOR_LAYOUT:  # such a tensor would share the array's memory
+        array = np.asarray(array, NUMPY_TYPES.get(dtype, np.float32), order="C").reshape(shape)
+        # A row-major tensor would share the array's memory, and TT-NN takes none that is read-only.
+        if layout == ttnn.ROW_MAJOR_LAYOUT or not array.flags.writeable:
             array = array.copy()
         tensor = ttnn.Tensor(tensor=array, data_type=dtype, layout=layout)
     return tensor if memory is None else ttnn.to_device(tensor, device, memory_config=memory)
@@ -36,10 +37,12 @@ def download(tensor: Any) -> Any:
     return download_parts(tensor, 1)[0]
 
 
-def from_hex(digits: str, dtype: str) -> Any:
-    if dtype == "bfloat16":  # the upper half of a float32
-        return (from_hex(digits, "uint16").astype(np.uint32) << 16).view(np.float32)
-    return np.frombuffer(bytes.fromhex(digits), dtype)
+def from_bytes(content: Any, dtype: str, count: int = -1, offset: int = 0) -> Any:
+    """`ttnn` takes a bfloat16 as the float32 whose upper half it is."""
+    if dtype != "bfloat16":
+        return np.frombuffer(content, dtype, count, offset)
+    halves = np.frombuffer(content, np.uint16, count, offset)
+    return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)
 
 
 def require_chip(device: Any, arch: str, columns: int, rows: int) -> None:
