@@ -46,3 +46,9 @@ def shared():
 def device(request):
     """Runs a test on the host executor, and again on the simulator if there is one."""
     return request.param
+
+
+@pytest.fixture
+def constants_as_weights(monkeypatch):
+    """Sends a small model's constants to the weights file, where a large model's go."""
+    monkeypatch.setattr("ttweave.lowering.selection.forms.EMBEDDED_BYTES", 0)

@@ -14,7 +14,7 @@ from ttweave.runtime.session import Session
 W = jax.numpy.asarray(sample((4000, 40), np.float32))
 
 
-def test_entries_share_weights_state_and_cached_results(device):
+def test_entries_share_weights_state_and_cached_results(device, constants_as_weights):
     total = jax.new_ref(np.zeros((1, 40), np.float32))
 
     def main(x):

@@ -20,6 +20,7 @@ from ttweave.cli import main
 
 X = sample((2, 40), np.float32)
 SAVED = Path(__file__).with_name("saved")
+pytestmark = pytest.mark.usefixtures("constants_as_weights")
 
 
 def dense(seed):

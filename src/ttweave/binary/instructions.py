@@ -10,7 +10,8 @@ from ttweave.device_ir.program import HOST, Instruction, Spec, Tensor, memory_co
 DEVICE = {"global_id": 0}
 place_config = cache(memory_config)  # the writer stores an object that it meets twice only once
 
-_PLACES = ("memcfg", "memory_config")  # left out for a host tensor, which has none
+_PLACES = ("memcfg", "memory_config")
+_ON_DEVICE = (*_PLACES, "device")  # left out for a host tensor
 _IMPLIED: dict[str, Callable[[Spec], Any]] = {
     **dict.fromkeys(_PLACES, lambda spec: place_config(spec.memory, spec.shards)),
     **dict.fromkeys(("dtype", "output_dtype"), lambda spec: spec.storage),
@@ -34,7 +35,7 @@ def encode_instruction(
             fields.update(zip(names.split(), map(reference, tensors), strict=False))
     for name in implied.split():
         spec = instruction.outputs[0].spec
-        if spec.memory != HOST or name not in _PLACES:
+        if spec.memory != HOST or name not in _ON_DEVICE:
             fields[name] = _IMPLIED[name](spec)
     if params:
         fields["params"] = (params[0], {name: fields.pop(name) for name in params[1].split()})

@@ -29,6 +29,8 @@ from ttweave.device_ir.host_checks import ARGUMENT, Check, Step, index_message
 from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import (
     HOST,
+    L1_SMALL_RESERVE,
+    L1_SMALL_SIZE,
     STORAGES,
     TILE,
     Module,
@@ -250,6 +252,7 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             weights_id=signature["weights"],
             notes=[tuple(note) for note in signature["notes"]],
             compiled_in=list(map(str, signature.get("compiled_in", ()))),
+            small_l1=L1_SMALL_RESERVE if signature["format"] > 2 else L1_SMALL_SIZE,
         )
         decoder = _Decoder()
         for fields, own in zip(root["programs"], signatures, strict=True):

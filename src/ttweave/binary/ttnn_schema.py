@@ -38,15 +38,15 @@ union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
   MatmulMultiCoreReuseMultiCast1DProgramConfig
 union Pool2dExtraParams: MaxPool2dExtraParams=2
 union SliceOpParams: SliceStaticOpParams
-union OpType: AllGatherOp=3 AllReduceOp=5 BitcastConvertOp=13 ConcatOp=17 ConcatenateHeadsOp
-  RotaryEmbeddingOp=20 ConstantOp=23 Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32
-  EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp
-  EltwiseUnaryOp EmbeddingOp=42 FromDeviceOp=48 FullOp GatherOp=51 GetDeviceOp=53 LayerNormOp=57
-  LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71 PadOp=75 PagedUpdateCacheOp=79
-  PermuteOp Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp ReductionArgMaxOp=89 ReductionOp
-  ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp ScaledDotProductAttentionOp=99 ScatterOp=102
-  SliceOp=106 SoftmaxOp SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114
-  UpdateCacheOp
+union OpType: AllGatherOp=3 AllReduceOp=5 AssignOp=10 BitcastConvertOp=13 ConcatOp=17
+  ConcatenateHeadsOp RotaryEmbeddingOp=20 ConstantOp=23 Conv2dOp=25 DeallocateOp=29
+  DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38
+  EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42 FromDeviceOp=48 FullOp GatherOp=51
+  GetDeviceOp=53 LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71
+  PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp
+  ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp
+  ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
+  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114 UpdateCacheOp
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
 struct ChipCoord: rack:u32 shelf:u32 y:u32 x:u32
@@ -80,6 +80,7 @@ table AllGatherOp: in:TensorRef out:TensorRef all_gather_dim:i32 cluster_axis:u3
   memory_config:MemoryConfig
 table AllReduceOp: in:TensorRef out:TensorRef reduce_type:u32 cluster_axis:u32 _
   memory_config:MemoryConfig
+table AssignOp: input:TensorRef output:TensorRef
 table BitcastConvertOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
 table ConcatOp: inputs:[TensorRef] out:TensorRef dim:i32 memory_config:MemoryConfig
 table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig

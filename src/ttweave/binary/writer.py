@@ -1,7 +1,7 @@
 """Writes plain Python data as a flatbuffer of any schema.
 
 A table or struct is a dict, a vector a sequence (or bytes), an enum its member's name, and a
-union a (member, dict) pair. A dict object or string that occurs twice is written once.
+union a (member, dict) pair. A dict object, a string or bytes that occur twice are written once.
 
 The `flatbuffers` package makes several Python calls for each field. This packs a whole table in
 one call, from a layout worked out once for each set of fields, which a compile's budget needs.
@@ -81,7 +81,9 @@ class _Writer:
             offsets = [start - 4 * i - position for i, position in enumerate(positions)]
             return self.put(struct.pack(f"<{count + 1}I", count, *offsets))
         if isinstance(items, bytes):
-            return self.put(_U32.pack(count) + items, 8, 4)
+            if (position := self.written.get(items)) is None:
+                position = self.written[items] = self.put(_U32.pack(count) + items, 8, 4)
+            return position
         code, convert = self.inline(element)
         packed = struct.pack(
             f"<I{code * count}", count, *(map(convert, items) if convert else items)

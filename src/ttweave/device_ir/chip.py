@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ttweave.device_ir.program import (
     BLOCKS,
     COLUMNS,
-    L1_SMALL_SIZE,
+    L1_SMALL_RESERVE,
     ROWS,
     STORAGES,
     TILE,
@@ -38,7 +38,7 @@ class Chip(NamedTuple):
     def of(cls, system: dict[str, Any]) -> Chip:
         chip = system["chip_descs"][0]
         grid, arch = chip["grid_size"], chip["arch"]
-        l1 = chip["l1_size"] - chip["l1_unreserved_base"] - L1_SMALL_SIZE
+        l1 = chip["l1_size"] - chip["l1_unreserved_base"] - L1_SMALL_RESERVE
         return cls(grid["x"], grid["y"], l1, _DRAM_RATE[arch], _NOC_RATE[arch])
 
     @property

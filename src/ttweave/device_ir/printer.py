@@ -32,7 +32,8 @@ _GET_DEVICE = (
 
 
 def _layout(spec: Spec) -> str:
-    *outer, last = (f"d{i}" for i in range(len(spec.shape)))
+    axes = [f"d{i}" for i in range(len(spec.shape))]
+    *outer, last = axes or ["0"]
     sizes = [*spec.shape[:-1]]
     if spec.tiled and sizes:
         sizes[-1] = tiles(sizes[-1]) * TILE
@@ -44,7 +45,7 @@ def _layout(spec: Spec) -> str:
         piece = tiles(shards.shape[0]), tiles(shards.shape[1])
         placement = f", <{scheme(shards.scheme)}>, core_ranges = {core_ranges(shards)}"
     return (
-        f"#ttnn.ttnn_layout<({', '.join([*outer, last])}) -> ({' + '.join(terms) or 0}, {last}), "
+        f"#ttnn.ttnn_layout<({', '.join(axes)}) -> ({' + '.join(terms) or 0}, {last}), "
         f"<{spec.cores[0]}x{spec.cores[1]}>, "
         f"memref<{piece[0]}x{piece[1]}x{element}, #{MEMORIES[spec.memory]}>{placement}>"
     )
@@ -106,7 +107,7 @@ class _Printer:
         op = instruction.op
         operands = [names[tensor] for tensor in instruction.inputs]
         types = self.types(instruction.inputs)
-        if "device" in op.format.implied:
+        if "device" in op.format.implied and instruction.outputs[0].spec.memory != HOST:
             operands, types = [*operands, "%device"], [*types, "!ttnn.device"]
         results = ", ".join(self.types(instruction.outputs))
         results = results if len(instruction.outputs) == 1 else f"({results})"

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 TILE = 32
 MAX_RANK = 6  # above it, TT-NN broadcasts wrongly
-L1_SMALL_SIZE = 1 << 15  # of each core, set aside when the device is opened
+L1_SMALL_RESERVE = 1 << 16  # of each core; plans leave it free, as tt-mlir's runtime sets it aside
+L1_SMALL_SIZE = 1 << 15  # what we set aside to run a model: formats 1 and 2 left no more
 HOST, DRAM, L1 = "SystemMemory", "DRAM", "L1"
 ROWS, COLUMNS, BLOCKS = "HeightSharded", "WidthSharded", "BlockSharded"
 FLOAT32, BFLOAT16, BFLOAT8 = "Float32", "BFloat16", "BFP_BFloat8"
@@ -142,7 +143,7 @@ class Instruction:
 @dataclass
 class Port:
     """An argument or result as the source declares it, and its place among its program's
-    inputs or outputs. One that is empty or unused has no `slot`.
+    inputs or outputs. One that is empty has no `slot`, nor has a weight that only the host reads.
 
     An argument's `kind` is input, parameter or state, and it is `stored` if its value is in the
     weights file. A result's is output, state, print or assert; for the last two, `name` is the
@@ -195,7 +196,8 @@ class Module:
 
     Each chip of the `mesh` runs the programs, and a tensor's `Spec` is that of one chip's own.
     `notes` say what stayed unfused or in DRAM and why: the text, how often, and the first place.
-    The programs rest on the values that the weights in `compiled_in` had.
+    The programs rest on the values that the weights in `compiled_in` had, and leave `small_l1`
+    bytes of each core to TT-NN.
     """
 
     system: dict[str, Any]
@@ -204,6 +206,7 @@ class Module:
     weights_id: str | None = None
     notes: list[tuple[str, int, str]] = field(default_factory=list)
     compiled_in: list[str] = field(default_factory=list)
+    small_l1: int = L1_SMALL_RESERVE
 
     def add(self, program: Program) -> None:
         self.programs[program.name] = program

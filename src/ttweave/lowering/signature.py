@@ -5,7 +5,8 @@ from collections.abc import Collection
 from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, I32, Array, integer_type
-from ttweave.device_ir.program import BFLOAT16, MAX_RANK, Port, Tensor
+from ttweave.device_ir import ops as ttnn
+from ttweave.device_ir.program import BFLOAT16, MAX_RANK, Instruction, Port, Spec, Tensor
 from ttweave.errors import CompileError, Location
 from ttweave.lowering.checks import LATE_CHECK
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
@@ -81,9 +82,12 @@ def declare_state(graph: Graph, emitter: Emitter) -> None:
 def bind_results(
     graph: Graph, declared: dict[Value, Port], emitter: Emitter
 ) -> tuple[list[Port], list[Tensor]]:
-    """The source's results come first among the outputs, then state and effects."""
+    """The source's results come first among the outputs, and each has a slot of its own. State
+    and effects follow, unless an earlier slot has their tensor."""
     ports: list[Port] = []
     outputs: list[Tensor] = []
+    locations: list[Location] = []
+    slots: dict[Tensor, int] = {}
     others = [root for root in graph.roots if root.op in _KINDS and root not in declared]
     for root in (*declared, *others):
         (value,), attrs = root.operands, root.attrs
@@ -91,35 +95,67 @@ def bind_results(
             declared.get(root)
             or _port(root, attrs["message"] if "message" in attrs else attrs["state"].name)
         )
-        if value.size:
-            emitter.location = value.location
-            ports[-1].slot = len(outputs)
-            try:
-                outputs.append(
-                    _whole(value, emitter) if root.op is ops.UPDATE else _returned(value, emitter)
-                )
-            except CompileError as error:
-                raise error.at(root.location) from None
+        if not value.size:
+            continue
+        emitter.location = value.location
+        try:
+            tensor = _whole(value, emitter) if root.op is ops.UPDATE else _returned(root, emitter)
+        except CompileError as error:
+            raise error.at(root.location) from None
+        if root in declared or tensor not in slots:
+            slots[tensor] = len(outputs)
+            outputs.append(tensor)
+            locations.append(value.location)
+        ports[-1].slot = slots[tensor]
+    _separate(outputs, locations, emitter)
     return ports, outputs
 
 
-def _returned(value: Value, emitter: Emitter) -> Tensor:
-    form = emitter.existing(value)
-    if form is None:
-        return emitter.need(value)
-    if value.rank > MAX_RANK:
+def _returned(root: Value, emitter: Emitter) -> Tensor:
+    """A result has the source's shape, if TT-NN takes that rank."""
+    (value,) = root.operands
+    form, storage = emitter.existing(value), emitter.storage(value)
+    if form and value.rank > MAX_RANK:
         return emitter.need(value, form.shape, tiled=form.tiled)
+    tiled = True
     # Putting bfloat16 into tiles would cost it its NaNs.
-    shaped = form.shape == matrix_shape(value.shape) or form.storage == BFLOAT16
-    ready = shaped and form.storage == emitter.storage(value)
-    return emitter.need(value, tiled=form.tiled if ready else True)
+    if form and (form.shape == matrix_shape(value.shape) or storage == BFLOAT16):
+        tiled = form.tiled or form.storage != storage
+    shape = value.shape if root.op is ops.OUTPUT else matrix_shape(value.shape)
+    return emitter.form(value, Spec(shape, storage, tiled))
+
+
+def _separate(outputs: list[Tensor], locations: list[Location], emitter: Emitter) -> None:
+    """`ttrt` frees each output's buffer once it has read it. So an output is copied if it is in
+    the buffer of an earlier one, or is a view of an input."""
+    owners = _owners(outputs, emitter.instructions)
+    inputs, taken = set(emitter.inputs.values()), set()
+    for slot, (tensor, owner) in enumerate(zip(outputs, owners, strict=True)):
+        if owner in taken or (owner in inputs and owner is not tensor and not owner.static):
+            emitter.location = locations[slot]
+            outputs[slot] = emitter.emit(ttnn.ASSIGN, [tensor], tensor.spec)
+        else:
+            taken.add(owner)
+
+
+def _owners(tensors: list[Tensor], instructions: list[Instruction]) -> list[Tensor]:
+    """For each tensor, the first one that had its buffer."""
+    viewed, wanted = {}, set(tensors)
+    for step in reversed(instructions):
+        if step.outputs and step.outputs[0] in wanted and step.op.is_view(step):
+            viewed[step.outputs[0]] = step.inputs[0]
+            wanted.add(step.inputs[0])
+    owners: dict[Tensor, Tensor] = {}
+    for view, source in reversed(viewed.items()):
+        owners[view] = owners.get(source, source)
+    return [owners.get(tensor, tensor) for tensor in tensors]
 
 
 def bind_arguments(
     graph: Graph, emitter: Emitter, on_host: Collection[str]
 ) -> tuple[list[Port], list[Tensor], dict[str, Array]]:
-    """The source's arguments in order, then large constants. Unused weights are left out,
-    but for those that a check reads `on_host`."""
+    """The source's arguments in order, then the constants that the binary does not hold. Unused
+    weights are left out, but for those that a check reads `on_host`."""
     ports: list[Port] = []
     inputs: list[Tensor] = []
     weights: dict[str, Array] = {}
@@ -134,6 +170,8 @@ def bind_arguments(
         else:
             argument = leaf.attrs["argument"]
             name, role, data = argument.name, argument.role, argument.data
+        if data is None and leaf.size and leaf not in emitter.inputs:
+            emitter.declare_unused(leaf)
         tensor = emitter.inputs.get(leaf)
         if tensor is None and data is not None and role is not Role.STATE and name not in on_host:
             continue

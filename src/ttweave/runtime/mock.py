@@ -19,7 +19,8 @@ class CheckReport(NamedTuple):
 
 class Checker(DeviceExecutor):
     def __init__(self, module: Module, *, build_kernels: bool, checked: bool = True) -> None:
-        worker = Worker.shared(module.chip[0], Chips.of(module, simulated=False))
+        chips = Chips.of(module, simulated=False)
+        worker = Worker.shared(module.chip[0], chips, small_l1=module.small_l1)
         with worker.lock:
             super().__init__(worker, Source(module, checked=checked))
         self.module, self.build_kernels = module, build_kernels

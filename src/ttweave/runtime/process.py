@@ -100,13 +100,21 @@ class Worker:
     _starting = threading.Lock()
 
     @classmethod
-    def shared(cls, mock_arch: str | None, chips: Chips, *, trace: bool = False) -> Worker:
+    def shared(
+        cls,
+        mock_arch: str | None,
+        chips: Chips,
+        *,
+        trace: bool = False,
+        small_l1: int = L1_SMALL_SIZE,
+    ) -> Worker:
         python, simulator = ttnn_python(), os.environ.get(SIMULATOR)
-        key = (python, mock_arch or simulator, chips, trace) if mock_arch or simulator else python
+        model = mock_arch or simulator
+        key = (python, model, chips, trace, small_l1) if model else python
         with cls._starting:
             worker = cls._running.get(key)
             if worker is None or worker.owner != os.getpid() or worker.process.poll() is not None:
-                worker = cls._running[key] = cls(python, mock_arch, chips, trace)
+                worker = cls._running[key] = cls(python, mock_arch, chips, trace, small_l1)
             return worker
 
     def require(self, chips: Chips) -> None:
@@ -117,7 +125,9 @@ class Worker:
                 "use another process"
             )
 
-    def __init__(self, python: str, mock_arch: str | None, chips: Chips, trace: bool) -> None:
+    def __init__(
+        self, python: str, mock_arch: str | None, chips: Chips, trace: bool, small_l1: int
+    ) -> None:
         self.chips, self.owner, self.lock = chips, os.getpid(), threading.RLock()
         self.queue: deque[tuple[Any, ...]] = deque()
         self.reserved, self._awaits_answer = 0, False
@@ -127,13 +137,13 @@ class Worker:
         self._map_memory(_FIRST_MEMORY_SIZE)
         try:
             self.variables = self._environment(mock_arch, trace)
-            self._start(python)
+            self._start(python, small_l1)
         except BaseException:
             self.close()
             raise
         atexit.register(self.close)
 
-    def _start(self, python: str) -> None:
+    def _start(self, python: str, small_l1: int) -> None:
         sources = self._folder / "ttweave_worker"
         sources.mkdir()
         for source in Path(__file__).with_name("worker").glob("*.py"):
@@ -155,7 +165,7 @@ class Worker:
             cause = error.strerror if isinstance(error, OSError) else self._last_words()
             raise CompileError(f"TT-NN is not available in {python}: {cause}. {_ADVICE}") from None
         try:
-            self.finish("open", self.chips.mesh, self.chips.fabric, L1_SMALL_SIZE)
+            self.finish("open", self.chips.mesh, self.chips.fabric, small_l1)
         except WorkerError as error:
             what = "device" if self.chips.mesh == ONE_CHIP else f"{mesh_name(self.chips.mesh)} mesh"
             raise CompileError(f"TT-NN could not open a {what}: {error.reason}") from None

@@ -47,7 +47,7 @@ EMBEDDING = DeviceOp(
 GATHER = DeviceOp(
     "gather",
     format=Format("GatherOp", "input index", "memory_config"),
-    attrs={"dim": "i32"},
+    attrs={"dim": "si32"},
     demands=[NUMBERS, Demand((UINT32,))],
     condition=on_last_axis("dim"),
     call=lambda c: c("gather", c.inputs[0], c["dim"], c.inputs[1]),
@@ -57,7 +57,7 @@ GATHER = DeviceOp(
 SCATTER = DeviceOp(
     "scatter",
     format=Format("ScatterOp", "input index source", "memory_config"),
-    attrs={"dim": "i32", "scatter_reduce_type": lambda n: f"#ttcore.reduce_type<{n.lower()}>"},
+    attrs={"dim": "si32", "scatter_reduce_type": lambda n: f"#ttcore.reduce_type<{n.lower()}>"},
     demands=[demand._replace(tiled=False) for demand in (NUMBERS, INTEGERS, NUMBERS)],
     condition=on_last_axis("dim"),
     call=lambda c: c(

@@ -18,15 +18,18 @@ from ttweave.device_ir.program import BFLOAT16, FLOAT32, TILE, Instruction, Spec
 _OUT_OF_TILES = if_rows_align(by_rows(4, copies=2))  # it untilizes, works on rows, and tilizes
 
 
-def _reshape_scratch(step: Instruction, chip: Chip) -> Scratch | None:
+def _keeps_rows(step: Instruction) -> bool:
     before, after = step.specs
-    keeps_rows = before.tiled or before.shape[-1] == after.shape[-1]
-    return (streaming if keeps_rows else if_rows_align(by_rows(1)))(step, chip)
+    return (before.shape[-1:] or (1,)) == (after.shape[-1:] or (1,))
+
+
+def _reshape_scratch(step: Instruction, chip: Chip) -> Scratch | None:
+    is_streamed = step.inputs[0].spec.tiled or _keeps_rows(step)
+    return (streaming if is_streamed else if_rows_align(by_rows(1)))(step, chip)
 
 
 def _reshapes_in_place(step: Instruction) -> bool:
-    before, after = step.specs
-    return before.shape[-1:] == after.shape[-1:] and before.bytes == after.bytes
+    return _keeps_rows(step) and step.inputs[0].spec.bytes == step.outputs[0].spec.bytes
 
 
 RESHAPE = DeviceOp(

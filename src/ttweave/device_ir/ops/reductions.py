@@ -55,7 +55,7 @@ MIN = _reduction("min", ttir.MIN, NUMBERS)
 ARGMAX = DeviceOp(
     "argmax",
     format=Format("ReductionArgMaxOp", "in", "memcfg"),
-    attrs={"dim": "i32", "keep_dim": "bool"},
+    attrs={"dim": "si32", "keep_dim": "bool"},
     demands=[NUMBERS._replace(tiled=False)],
     condition=on_last_axis("dim"),
     call=lambda c: c("argmax", *c.inputs, c["dim"], keepdim=c["keep_dim"]),
@@ -67,7 +67,7 @@ ARGMAX = DeviceOp(
 CUMSUM = DeviceOp(
     "cumsum",
     format=Format("CumSumOp", "in", "memcfg"),
-    attrs={"dim": "i32"},
+    attrs={"dim": "si32"},
     demands=[_SUMMABLE],
     call=plain("cumsum", "dim"),
     evaluate=through_core(like(ttir.CUMSUM)),

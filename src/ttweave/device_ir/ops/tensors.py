@@ -21,7 +21,7 @@ from ttweave.device_ir.op import (
     Trait,
     kernel_like,
 )
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, STORAGES, Instruction
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, HOST, STORAGES, Instruction
 
 _BLOCK, _BLOCK_DIGITS = 16, 7  # of bfloat8_b
 
@@ -93,12 +93,26 @@ FROM_DEVICE = DeviceOp(
     evaluate=unchanged,
     scratch=all_of_l1,
 )
+ASSIGN = DeviceOp(
+    "assign",
+    format=Format("AssignOp", "input", outputs="output"),
+    demands=[ANY_LAYOUT],
+    call=plain("assign"),
+    evaluate=lambda _, x: x.copy(),
+    scratch=all_of_l1,
+)
+
+
+def _relaid(step: Instruction, x: Array) -> Any:
+    return x if step.outputs[0].spec.memory == HOST else through_core(unchanged)(step, x)
+
+
 TO_LAYOUT = DeviceOp(
     "to_layout",
     format=Format("ToLayoutOp", "in", "layout memcfg"),
     demands=[ANYWHERE],
     call=lambda c: c("to_layout", *c.inputs, c.layout),
-    evaluate=through_core(unchanged),
+    evaluate=_relaid,
     scratch=by_rows(4),
 )
 

@@ -13,7 +13,6 @@ from ttweave.device_ir.needs import SMALL_BUFFERS, Scratch, by_rows, streaming, 
 from ttweave.device_ir.op import (
     FLOATS,
     HALVES,
-    INTEGERS,
     WHEN_SELECTED,
     Demand,
     DeviceOp,
@@ -21,7 +20,7 @@ from ttweave.device_ir.op import (
     Trait,
     kernel_like,
 )
-from ttweave.device_ir.program import INT32, TILE, Instruction, tiles
+from ttweave.device_ir.program import INT32, TILE, UINT32, Instruction, tiles
 from ttweave.device_ir.spellings import optional_operands
 
 ATTENTION_REACH = 8 * TILE
@@ -171,7 +170,8 @@ UPDATE_CACHE = DeviceOp(
     "update_cache",
     format=Format("UpdateCacheOp", "cache input update_index", outputs=""),
     attrs={"batch_offset": "i32"},
-    demands=[HALVES, HALVES, INTEGERS._replace(tiled=None)],
+    # tt-mlir's runtime reads only an unsigned position. Formats 1 and 2 have a signed one.
+    demands=[HALVES, HALVES, Demand((UINT32, INT32), tiled=None)],
     traits=Trait.IN_PLACE | Trait.READS_ON_HOST,
     # As a node it gives the new cache, and so must be the only user of the old one.
     kernel=Op("kernel.update_cache", lambda cache, *_: cache, _with_entry, moves=True),

@@ -9,7 +9,7 @@ from ttweave.lowering import signature
 from ttweave.lowering.compilation import Compilation
 from ttweave.lowering.programs import without_dead_code
 from ttweave.lowering.selection import collectives, movement, neural, pointwise, windows
-from ttweave.lowering.selection.forms import Emitter
+from ttweave.lowering.selection.forms import Emitter, constants_fit_the_binary
 from ttweave.lowering.selection.table import SELECTORS
 
 __all__ = ["SELECTORS", "collectives", "movement", "neural", "pointwise", "select", "windows"]
@@ -18,9 +18,15 @@ __all__ = ["SELECTORS", "collectives", "movement", "neural", "pointwise", "selec
 def select(c: Compilation) -> None:
     """Adds the graph to the module, as an entry."""
     graph, module = c.graph, c.module
-    emitter = Emitter(Chip.of(module.system), c.wide, block_weights=c.options.precision == "bfp8")
+    nodes = graph.nodes()
+    emitter = Emitter(
+        Chip.of(module.system),
+        c.wide,
+        block_weights=c.options.precision == "bfp8",
+        embeds_constants=constants_fit_the_binary(nodes),
+    )
     signature.declare_state(graph, emitter)
-    _emit([node for node in graph.nodes() if node.op.pure and node.operands], emitter)
+    _emit([node for node in nodes if node.op.pure and node.operands], emitter)
     results, outputs = signature.bind_results(graph, c.results, emitter)
     arguments, inputs, c.weights = signature.bind_arguments(graph, emitter, arguments_read(c.steps))
     instructions = without_dead_code(emitter.instructions, outputs)

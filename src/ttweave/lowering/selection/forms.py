@@ -2,16 +2,17 @@
 
 A value can exist on the device in several forms: shape, element type, layout and place. Forms are
 made when they are first asked for, and kept. Values that hold the same numbers in the same order
-(a reshape, a widening cast) share theirs, so a reshape that no consumer needs costs nothing. An
-argument or a constant is simply declared in the first form that is asked of it.
+(a reshape, a widening cast) share theirs, so a reshape that no consumer needs costs nothing. A
+constant is made in the first form that is asked of it. So is an argument, but for its shape, which
+is the source's.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Role, Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import BF16, F64, Array, DType, Shape
 from ttweave.device_ir import ops
@@ -33,8 +34,10 @@ from ttweave.device_ir.program import (
 from ttweave.errors import UNKNOWN, CompileError, Location
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
 
-INLINE_LIMIT = 1024
-"""A constant with more elements goes into the weights file."""
+_SMALL = 1024  # elements of a constant that is always in the binary, once for each of its forms
+EMBEDDED_BYTES = 8 << 20
+"""Constants beyond this in all are weights in all but name, and go into the weights file. Whatever
+is in the binary is copied several times on its way to the device."""
 _UPLOAD_COST = 3  # in conversions on the device
 _WIDEST_ROW = 1 << 14  # row-major kernels keep whole rows in L1
 
@@ -52,23 +55,32 @@ def matrix_shape(shape: Shape) -> Shape:
     return (1,) * (2 - len(shape)) + shape
 
 
-class _Held:
-    """The forms of one sequence of numbers. `leaf` is the argument or constant that it is."""
+def constants_fit_the_binary(nodes: Iterable[Value]) -> bool:
+    arrays = (node.attrs["value"].array for node in nodes if node.op is ttir.CONSTANT)
+    return bool(sum(array.nbytes for array in arrays) <= EMBEDDED_BYTES)
 
-    __slots__ = ("forms", "leaf")
+
+class _Held:
+    """The forms of one sequence of numbers. `leaf` is the argument or constant that it is. Those
+    below rank 2 are only `views` of others, and no conversion starts from them."""
+
+    __slots__ = ("forms", "leaf", "views")
 
     def __init__(self, leaf: Value | None = None) -> None:
         self.leaf = leaf
         self.forms: dict[Spec, Tensor] = {}
+        self.views: dict[Spec, Tensor] = {}
 
 
 class Emitter:
-    """Collects instructions. `inputs` has the tensor of each argument or large constant in use.
-    Those in `wide` are declared in float32."""
+    """Collects instructions. `inputs` has the tensor of each argument in use, and of each large
+    constant unless it `embeds_constants`. Those in `wide` are declared in float32."""
 
-    def __init__(self, chip: Chip, wide: Collection[Value], *, block_weights: bool) -> None:
+    def __init__(
+        self, chip: Chip, wide: Collection[Value], *, block_weights: bool, embeds_constants: bool
+    ) -> None:
         self.chip, self.wide = chip, wide
-        self.block_weights = block_weights
+        self.block_weights, self.embeds_constants = block_weights, embeds_constants
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}
         self.location: Location = UNKNOWN
@@ -121,29 +133,48 @@ class Emitter:
         spec = Spec(
             shape or matrix_shape(value.type.shape), storage or self.storage(value), tiled, memory
         )
+        return self.form(value, spec)
+
+    def form(self, value: Value, spec: Spec) -> Tensor:
         held = self._held(value)
-        if (found := held.forms.get(spec)) is not None:
+        known, leaf = held.forms if len(spec.shape) > 1 else held.views, held.leaf
+        if (found := known.get(spec)) is not None:
             return found
-        leaf = held.leaf
-        if leaf and leaf.op is ttir.CONSTANT and leaf.size <= INLINE_LIMIT and memory != HOST:
-            held.forms[spec] = self._inline(leaf, spec)
-            return held.forms[spec]
+        if leaf and leaf.op is ttir.CONSTANT and leaf.size <= _SMALL:
+            known[spec] = self._inline(leaf, spec)
+            return known[spec]
+        matrix = spec if known is held.forms else spec._replace(shape=matrix_shape(spec.shape))
         if leaf and not held.forms:
-            self._declare(held, leaf, spec)
-        return self._convert(held, spec)
+            self._declare(held, leaf, matrix)
+        if spec not in known:
+            tensor = self._convert(held, matrix)
+            known[spec] = tensor if matrix is spec else self._reshaped(tensor, spec.shape)
+        return known[spec]
+
+    def _reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        return self.emit(ops.RESHAPE, [tensor], tensor.spec._replace(shape=shape), shape=shape)
 
     def _inline(self, constant: Value, spec: Spec) -> Tensor:
         array = stored_constant(constant, spec.storage)
         number = array.flat[0].item()
-        if array.size > 1 or spec.storage == UINT32 or (number == 0 and np.signbit(number)):
+        is_plain = spec.storage != UINT32 and not (number == 0 and np.signbit(number))
+        if array.size > 1 or spec.memory == HOST or not is_plain:
             return self.emit(
                 ops.CONSTANT, [], spec, input=array.tobytes(), input_dtype=spec.storage
             )
         fill = ("I32" if spec.storage == INT32 else "FP", {"value": number})
         return self.emit(ops.FULL, [], spec, shape=spec.shape, fill_value=fill)
 
+    def declare_unused(self, argument: Value) -> None:
+        """It keeps its place among the inputs. A parameter then takes no room on the device."""
+        shape = matrix_shape(argument.shape)
+        shape = shape if argument.rank <= MAX_RANK else (argument.size // shape[-1], shape[-1])
+        if argument.static:
+            self.need(argument, shape, tiled=False, memory=HOST)
+        else:
+            self.need(argument, shape, tiled=shape[-1] > _WIDEST_ROW)
+
     def _declare(self, held: _Held, leaf: Value, wanted: Spec) -> None:
-        """An input keeps its own shape, for callers that use tt-mlir's runtime."""
         if leaf.op not in (ttir.ARGUMENT, ttir.CONSTANT):
             raise CompileError(f"{leaf.op} on {leaf.type} has no TT-NN lowering", leaf.location)
         storage = FLOAT32 if leaf in self.wide else natural_storage(leaf.dtype)
@@ -152,7 +183,24 @@ class Emitter:
         shape = wanted.shape if leaf.static or leaf.rank > MAX_RANK else matrix_shape(leaf.shape)
         tiled = wanted.tiled or (shape != wanted.shape and shape[-1] > _WIDEST_ROW)
         spec = Spec(shape, storage, tiled and wanted.memory != HOST, wanted.memory)
-        self.inputs[leaf] = held.forms[spec] = Tensor(spec, leaf.static)
+        if leaf.op is ttir.CONSTANT and self.embeds_constants:
+            held.forms[spec] = self._inline(leaf, spec)
+        elif shape == leaf.shape or leaf.rank > MAX_RANK or _is_state(leaf):
+            self.inputs[leaf] = held.forms[spec] = Tensor(spec, leaf.static)
+        elif matrix_shape(leaf.shape)[-2:] == shape[-2:]:
+            given = self.inputs[leaf] = Tensor(spec._replace(shape=leaf.shape), leaf.static)
+            held.forms[spec] = self._reshaped(given, shape)
+            (held.views if leaf.rank < 2 else held.forms)[given.spec] = given
+        else:
+            held.forms[spec] = self._reshaped_on_host(leaf, spec)
+
+    def _reshaped_on_host(self, weight: Value, spec: Spec) -> Tensor:
+        """In its own shape, a weight such as a 1x1 filter could be nearly all tile padding."""
+        self.inputs[weight] = Tensor(Spec(weight.shape, spec.storage, False, HOST), True)
+        tensor = self._reshaped(self.inputs[weight], spec.shape)
+        if spec.tiled:
+            tensor = self.emit(ops.TO_LAYOUT, [tensor], spec._replace(memory=HOST))
+        return tensor if spec.memory == HOST else self.emit(ops.TO_DEVICE, [tensor], spec)
 
     def _convert(self, held: _Held, wanted: Spec) -> Tensor:
         def distance(spec: Spec) -> int:
@@ -169,6 +217,10 @@ class Emitter:
                 held.forms[following] = self.emit(op, [held.forms[spec]], following, **attrs)
             spec = following
         return held.forms[spec]
+
+
+def _is_state(leaf: Value) -> bool:
+    return leaf.op is ttir.ARGUMENT and leaf.attrs["argument"].role is Role.STATE
 
 
 def _step(spec: Spec, wanted: Spec) -> tuple[DeviceOp, Spec]:

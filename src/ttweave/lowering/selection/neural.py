@@ -7,7 +7,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, L1, ROWS, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, L1, ROWS, UINT32, Spec, Tensor
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.movement import as_rows
@@ -51,7 +51,8 @@ def matmul(e: Emitter, node: Value) -> Tensor:
     a, b, *bias = node.operands
     storage = e.storage(node)
     if b.rank == 2:
-        inputs = [e.need(a, _rows_shape(e, a)), _right_factor(e, b, storage), *map(e.need, bias)]
+        inputs = [e.need(a, _rows_shape(e, a)), _right_factor(e, b, storage)]
+        inputs += [e.need(row, row.shape) for row in bias]
     else:
         inputs = [_batched(e, x, node.shape[:-2]) for x in (a, b)]
     config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else PRECISE
@@ -76,15 +77,19 @@ _NORMS = {op.kernel: op for op in (ops.LAYER_NORM, ops.RMS_NORM, ops.ADD_RMS_NOR
 
 @selects(*_NORMS)
 def norm(e: Emitter, node: Value) -> Tensor:
-    shape = _rows_shape(e, node.operands[0])
-    inputs = [e.need(x, shape if x.type is node.type else None) for x in node.operands]
-    op = _NORMS[node.op]
+    """tt-mlir wants a weight and a bias of rank 1."""
+    op, shape = _NORMS[node.op], _rows_shape(e, node.operands[0])
+    inputs = [
+        e.need(x, x.shape if name in ("weight", "bias") else shape)
+        for name, x in zip(op.format.inputs.split(), node.operands, strict=False)
+    ]
     return e.emit(op, inputs, inputs[0].spec, **node.attrs, **precision_of(op))
 
 
 @selects(ops.UPDATE_CACHE.kernel)
 def update_cache(e: Emitter, node: Value) -> Tensor:
-    inputs = [e.need(operand) for operand in node.operands]
+    cache, entry, position = node.operands
+    inputs = [e.need(cache), e.need(entry), e.need(position, storage=UINT32)]
     e.emit_many(ops.UPDATE_CACHE, inputs, [], batch_offset=0)
     return inputs[0]
 
