@@ -244,13 +244,10 @@ def test_a_cards_descriptor_goes_into_the_binary(shared):
 def assert_same_content(ours, theirs, where):
     """What we wrote is what flatc reads. It leaves defaults in, and splits a union in two."""
     if isinstance(ours, dict) and ours.keys() == SCHEMA.structs["CoreRange"].keys():
-        start, end = theirs.get("start_coord"), theirs.get("end_coord")
-        flat = (
-            {"left": start["x"], "top": start["y"], "right": end["x"], "bottom": end["y"]}
-            if start
-            else theirs
-        )
-        assert ours == flat, where
+        nested = "start_coord" in theirs
+        for name, number in ours.items():
+            corner, _, axis = name.rpartition("_")
+            assert number == (theirs[corner][axis] if nested else theirs[name]), where
     elif isinstance(ours, dict):
         for name, value in ours.items():
             if isinstance(value, tuple) and f"{name}_type" in theirs:
