@@ -38,12 +38,15 @@ def assert_like_jax(function, *arrays, device="host", tolerance=None, **options)
 
 
 def ttir_ops(executable):
-    return Counter(re.findall(r'"ttir\.(\w+)"\(', executable.ttir))
+    """A call that stands in for an op counts as that op."""
+    public = executable.ttir.partition("func.func private")[0]
+    return Counter(re.findall(r'"ttir\.(\w+)"[(,}]', public))
 
 
 def ttnn_ops(executable):
     """The TT-NN ops of one call, without those that do no work."""
     main = executable.ttnn.partition("func.func @main(")[2]
+    main = main.replace("ttnn.to_tensor_spec", "ttnn.to_layout")
     found = Counter(re.findall(r'"ttnn\.(\w+)"\(', main))
     del found["deallocate"], found["get_device"]
     return found

@@ -30,9 +30,10 @@ def location_suffix(location: Location) -> str:
     return f" loc({quoted(location.op)}({quoted(location.place)}))"
 
 
-def module_header(mesh: Mesh) -> str:
-    meshes = f'ttcore.meshes = #ttcore.meshes<[<"mesh" = {mesh_name(mesh)}>]>'
-    return "module {" if mesh == ONE_CHIP else f"module attributes {{{meshes}}} {{"
+def module_header(mesh: Mesh, *attrs: str) -> str:
+    if mesh != ONE_CHIP:
+        attrs = (f'ttcore.meshes = #ttcore.meshes<[<"mesh" = {mesh_name(mesh)}>]>', *attrs)
+    return f"module attributes {{{', '.join(attrs)}}} {{" if attrs else "module {"
 
 
 def _element(scalar: Array) -> str:
@@ -63,11 +64,16 @@ def _dense(value: Dense) -> str:
     return f"dense<{body}> : {tensor_type(array.shape, dtype_of(array.dtype))}"
 
 
+def fits_f32(value: Dense) -> bool:
+    with np.errstate(over="ignore"):
+        narrow = value.array.astype(np.float32)
+    return bool(narrow.item() == value.array.item() or np.isnan(narrow))
+
+
 def _number(value: Dense) -> str:
     """tt-mlir's pad value is an f32; a number that f32 would round keeps its own type."""
-    narrow = value.array.astype(np.float32)
-    if narrow == value.array or np.isnan(narrow):
-        return f"{_element(narrow)} : f32"
+    if fits_f32(value):
+        return f"{_element(value.array.astype(np.float32))} : f32"
     return f"{_element(value.array)} : {dtype_of(value.array.dtype)}"
 
 
@@ -101,7 +107,9 @@ def spell(spellings: Mapping[str, str], attrs: Mapping[str, Any]) -> dict[str, s
     return {name: text for name, text in texts.items() if text is not None}
 
 
+def dictionary(attrs: Mapping[str, str]) -> str:
+    return f"{{{', '.join(f'{name} = {attrs[name]}' for name in sorted(attrs))}}}"
+
+
 def properties(attrs: Mapping[str, str]) -> str:
-    return (
-        f" <{{{', '.join(f'{name} = {attrs[name]}' for name in sorted(attrs))}}}>" if attrs else ""
-    )
+    return f" <{dictionary(attrs)}>" if attrs else ""

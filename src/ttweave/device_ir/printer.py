@@ -24,6 +24,7 @@ from ttweave.device_ir.program import (
     tiles,
 )
 from ttweave.device_ir.spellings import COMMON, MEMORIES, core_ranges, scheme
+from ttweave.device_ir.system_text import device_op, system_attribute
 
 _GET_DEVICE = (
     '%device = "ttnn.get_device"() <{{mesh_offset = #ttnn<mesh_offset 0x0>, '
@@ -111,12 +112,22 @@ class _Printer:
             operands, types = [*operands, "%device"], [*types, "!ttnn.device"]
         results = ", ".join(self.types(instruction.outputs))
         results = results if len(instruction.outputs) == 1 else f"({results})"
-        call = f'"{op}"({", ".join(operands)}){properties(_attributes(instruction))}'
+        call = (
+            f'"{_name(instruction)}"({", ".join(operands)}){properties(_attributes(instruction))}'
+        )
         if Trait.CALLS_ONCE in op.traits:
             call = (
                 f"ttcore.load_cached(@{instruction.attrs['callee_name']}, [{', '.join(operands)}])"
             )
         return f"{call} : ({', '.join(types)}) -> {results}{location_suffix(instruction.location)}"
+
+
+def _name(instruction: Instruction) -> str:
+    """In the binary, a change of layout may move the tensor too. The text has another op for it."""
+    changes_layout = instruction.inputs and "layout" in instruction.op.format.implied
+    if changes_layout and len({spec.memory for spec in instruction.specs}) > 1:
+        return "ttnn.to_tensor_spec"
+    return repr(instruction.op)
 
 
 def _attributes(instruction: Instruction) -> dict[str, str]:
@@ -138,4 +149,9 @@ def print_module(module: Module) -> str:
     ]
     header = [f"#{name} = #ttnn.buffer_type<{name}>" for name in MEMORIES.values()]
     header += [f"{alias} = {layout}" for layout, alias in printer.layouts.items()]
-    return "\n".join([*header, module_header(module.mesh), *body, "}\n"])
+    header += [
+        f"#system_desc = {system_attribute(module.system)}",
+        module_header(module.mesh, "ttcore.system_desc = #system_desc"),
+        f"  {device_op(module.system, module.mesh)}",
+    ]
+    return "\n".join([*header, *body, "}\n"])
