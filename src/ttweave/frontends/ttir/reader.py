@@ -56,6 +56,10 @@ class _Survey:
 class Reader:
     def __init__(self, module: Module, function: Function, *, from_forge: bool) -> None:
         self.module, self.function, self.graph = module, function, Graph()
+        for each in module.functions.values():
+            for operation in each.operations:
+                if operation.name in _CALL:
+                    verbatim.restore_marked(operation)
         self.is_ours = any(verbatim.our_location(each.loc) for each in function.operations)
         self.from_forge = from_forge and not self.is_ours
         self.unsupported: list[Location] = []

@@ -10,9 +10,11 @@ from typing import Any
 from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir.graph import number
 from ttweave.canonical_ir.op import OPS, Dense
+from ttweave.canonical_ir.stand_ins import MARK
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import CompileError, Location
 from ttweave.frontends.limits import MAX_WINDOW
+from ttweave.frontends.mlir_syntax import Operation
 from ttweave.frontends.mlir_syntax.literals import STRING, unquoted
 from ttweave.frontends.ttir.converter import Converter
 from ttweave.frontends.ttir.ops.neural import check_scores
@@ -24,6 +26,13 @@ def our_location(text: str) -> Location | None:
     """The location, if it is spelled as our printer spells one."""
     found = _OUR_LOCATION.fullmatch(text)
     return Location(unquoted(found[1]), unquoted(found[2])) if found else None
+
+
+def restore_marked(call: Operation) -> None:
+    """Makes a call the op that it stands in for, if it is marked with one."""
+    if isinstance(name := call.attrs.get(MARK), str):
+        call.name, call.literals = name, ()
+        call.attrs = {key: each for key, each in call.attrs.items() if key not in (MARK, "callee")}
 
 
 def _implied(x: Value, result: TensorType) -> dict[str, object]:
