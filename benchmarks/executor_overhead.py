@@ -96,7 +96,10 @@ def measure(case, folder):
     worker.finish("define", peer.number, BY_HAND.format((*case, CALLS), str(log)))
     worker.finish("hold", nothing.number, [])
     for _ in range(ROUNDS):
-        worker.finish("call", peer.number, "by hand", nothing.number, [], {}, [], False)
+        worker.finish("hold", (fresh := Handle(worker)).number, [])
+        worker.finish(
+            "call", peer.number, "by hand", nothing.number, [], fresh.number, {}, [], None
+        )
         ours += [seconds(model.run, image) for _ in range(CALLS)]
     hand = list(map(float, log.read_text().split()))
     crossing = np.stack([image, image])  # the input and the result

@@ -16,6 +16,7 @@ from ttweave.files import refuse_replacing
 from ttweave.frontends import frontend_names, named_frontend
 
 _FILE = click.Path(path_type=Path)
+_MODELS = click.argument("models", type=_FILE, nargs=-1, required=True, metavar="MODEL...")
 
 
 class _Commands(click.Group):
@@ -92,7 +93,16 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
                 help="That runtime's hash, if it is not built there.",
             ),
             click.option(
-                "--dim", multiple=True, metavar="NAME=SIZE", help="Binds a symbolic size."
+                "--dim",
+                multiple=True,
+                metavar="NAME=1,8,32",
+                help="Binds a symbolic size, to one value or to several.",
+            ),
+            click.option(
+                "--pad",
+                multiple=True,
+                metavar="INPUT=FILL",
+                help="Lets a call be padded up to the next size, with this number in that input.",
             ),
             click.option(
                 "--input", multiple=True, metavar="NAME=1x3x224x224:f32", help="An input's type."
@@ -105,6 +115,16 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _model(models: tuple[Path, ...]) -> Path | dict[str, Path]:
+    """Several files are entry points, each given as NAME=FILE."""
+    if len(models) == 1:
+        return models[0]
+    named = {name: Path(file) for name, _, file in (str(m).partition("=") for m in models) if file}
+    if len(named) < len(models):
+        raise click.UsageError("give several models as NAME=FILE, each with a name of its own")
+    return named
+
+
 def _compile_command(frontend: str) -> click.Command:
     try:
         summary = f"Compiles {named_frontend(frontend).summary}."
@@ -112,7 +132,7 @@ def _compile_command(frontend: str) -> click.Command:
         summary = f"Broken. The cause: {error}"
 
     @click.command(frontend, help=summary)
-    @click.argument("model", type=_FILE)
+    @_MODELS
     @click.option(
         "-o", "--output", type=_FILE, help="Default: MODEL.ttnn here, or stdout for text."
     )
@@ -122,20 +142,23 @@ def _compile_command(frontend: str) -> click.Command:
         default="flatbuffer",
     )
     @_compile_options
-    def command(model: Path, output: Path | None, emit: str, **options: Any) -> None:
-        start = time.perf_counter()
+    def command(models: tuple[Path, ...], output: Path | None, emit: str, **options: Any) -> None:
+        start, model = time.perf_counter(), _model(models)
+        files = list(model.values()) if isinstance(model, dict) else [model]
         if output is None and emit == "flatbuffer":
-            output = Path(f"{model.stem}.ttnn")
+            output = Path(f"{files[0].stem}.ttnn")
         if output:
-            refuse_replacing(output, model, *map(options.get, ("weights", "system_desc", "schema")))
+            refuse_replacing(
+                output, *files, *map(options.get, ("weights", "system_desc", "schema"))
+            )
         with _progress("starting") as progress:
             executable = ttweave.compile(model, frontend=frontend, progress=progress, **options)
             if output:
                 progress("writing")
                 written = executable.save(output, emit=emit)
         if output:
-            files = " and ".join(f"{path} ({path.stat().st_size / 1e6:.2f} MB)" for path in written)
-            _say(f"wrote {files}: {executable.summary}, in {time.perf_counter() - start:.2f} s")
+            sizes = " and ".join(f"{path} ({path.stat().st_size / 1e6:.2f} MB)" for path in written)
+            _say(f"wrote {sizes}: {executable.summary}, in {time.perf_counter() - start:.2f} s")
         else:
             click.echo(getattr(executable, emit), nl=False)
 
@@ -147,7 +170,8 @@ def _compile_command(frontend: str) -> click.Command:
 @click.option("--inputs", type=_FILE, help="An .npz with an array for each input, by name.")
 @click.option("-o", "--output", type=_FILE, required=True, help="The .npz for the results.")
 @click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
-def run(binary: Path, inputs: Path | None, output: Path, device: str) -> None:
+@click.option("--program", metavar="NAME", help="The entry point, if there are several.")
+def run(binary: Path, inputs: Path | None, output: Path, device: str, program: str | None) -> None:
     """Runs a saved binary."""
     from ttweave.runtime.archives import as_declared, read_arrays, write_arrays
 
@@ -155,6 +179,7 @@ def run(binary: Path, inputs: Path | None, output: Path, device: str) -> None:
     with _progress("loading") as progress:
         arrays = read_arrays(inputs) if inputs else {}
         model = ttweave.load(binary, device)
+        model = model if program is None else model[program]
         progress("running")
         results = model.run(**as_declared(arrays, model.inputs))
         write_arrays(output, {port.name: r for port, r in zip(model.outputs, results, strict=True)})
@@ -172,7 +197,8 @@ def check(binary: Path, quick: bool) -> None:
 
 
 @main.command()
-@click.argument("model", type=_FILE)
+@_MODELS
+@click.option("--program", metavar="NAME", help="The one entry point to compare. Default: all.")
 @click.option("--frontend", type=str.lower, metavar="NAME", help="Default: by the file.")
 @click.option("--inputs", type=_FILE, help="An .npz of inputs by name; the rest are seeded.")
 @click.option("--seed", type=click.IntRange(0), default=0)
@@ -180,14 +206,14 @@ def check(binary: Path, quick: bool) -> None:
 @click.option("--tolerance", type=float, help="The error allowed, relative to a row's norm.")
 @click.option("--reproducer", type=_FILE, default="reproducer", help="The folder for a faulty op.")
 @_compile_options
-def verify(model: Path, inputs: Path | None, reproducer: Path, **options: Any) -> None:
+def verify(models: tuple[Path, ...], inputs: Path | None, reproducer: Path, **options: Any) -> None:
     """Compares the compiled model with its source, and finds the op that goes wrong."""
     from ttweave.runtime.archives import read_arrays
 
     with _progress("starting") as progress:
         arrays = read_arrays(inputs) if inputs else None
         report = ttweave.verify(
-            model, inputs=arrays, reproducer=reproducer, progress=progress, **options
+            _model(models), inputs=arrays, reproducer=reproducer, progress=progress, **options
         )
     click.echo(printable(str(report)))
     sys.exit(not report.agrees)
@@ -196,11 +222,12 @@ def verify(model: Path, inputs: Path | None, reproducer: Path, **options: Any) -
 @main.command()
 @click.argument("binary", type=_FILE)
 @click.option("--html", type=_FILE, help="Also write one offline page, with the graph.")
-def inspect(binary: Path, html: Path | None) -> None:
+@click.option("--program", metavar="NAME", help="The program or entry point to show in detail.")
+def inspect(binary: Path, html: Path | None, program: str | None) -> None:
     """Shows a binary's signature, ops and memory."""
     if html:
         refuse_replacing(html, binary)
-    report = ttweave.inspect(binary)
+    report = ttweave.inspect(binary, program)
     click.echo(printable(str(report)))
     if html:
         report.save_html(html)

@@ -18,19 +18,24 @@ from ttweave.binary.schema import Schema
 from ttweave.binary.system import built_in_system, read_system
 from ttweave.binary.targets import lacking_ops, open_schema
 from ttweave.binary.ttnn_schema import SCHEMA
-from ttweave.canonical_ir import Graph, print_graph
+from ttweave.canonical_ir import Graph
 from ttweave.canonical_ir.mesh import ONE_CHIP
+from ttweave.canonical_ir.printer import print_graphs
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.printer import print_module
-from ttweave.device_ir.program import Module
+from ttweave.device_ir.program import MAIN, Module, blaming
+from ttweave.entry_points import Variant, is_several, read_variants
 from ttweave.errors import CompileError
 from ttweave.files import replacing, reporting, write_bytes
+from ttweave.lowering.capacity import require_room
 from ttweave.lowering.compilation import Compilation
+from ttweave.lowering.linking import Part, link
 from ttweave.lowering.mesh import system_of
 from ttweave.options import Options, parse_options
 
 if TYPE_CHECKING:
     from ttweave.runtime import Model
+    from ttweave.runtime.store import Store
 
 
 class Executable:
@@ -40,6 +45,7 @@ class Executable:
         self, graph: Graph, module: Module, weights: Mapping[str, Array], schema: Schema = SCHEMA
     ) -> None:
         self.graph = graph
+        self.graphs = {MAIN: graph}
         self.module = module
         self.weights = weights
         self.schema = schema
@@ -48,8 +54,8 @@ class Executable:
 
     @cached_property
     def ttir(self) -> str:
-        """The optimised graph, in tt-mlir's TTIR syntax."""
-        return print_graph(self.graph)
+        """The optimised graph of each program, in tt-mlir's TTIR syntax."""
+        return print_graphs(self.graphs)
 
     @cached_property
     def ttnn(self) -> str:
@@ -79,7 +85,9 @@ class Executable:
     @property
     def summary(self) -> str:
         """The size of one call, in a few words."""
-        return f"{len(self.module.entry.work)} TT-NN calls"
+        counts = [len(program.work) for program in self.module.entries]
+        several = f"{len(counts)} programs of up to " if counts[1:] else ""
+        return f"{several}{max(counts)} TT-NN calls"
 
     def save(self, path: str | os.PathLike[str], *, emit: str = "flatbuffer") -> list[Path]:
         """Writes the binary, or the text that `emit` names, and returns the files written.
@@ -110,7 +118,12 @@ class Executable:
         return [path, beside]
 
     def load(
-        self, device: str = "host", *, share_state: Model | None = None, trace: bool = False
+        self,
+        device: str = "host",
+        *,
+        share_state: Model | None = None,
+        trace: bool = False,
+        store: Store | None = None,
     ) -> Model:
         """What `ttweave.load` would give after `save`, without the files."""
         from ttweave.runtime import Model
@@ -118,13 +131,23 @@ class Executable:
         module = decode_module(self.binary, "the binary")
         snapshot.require_unchanged(self.weights)
         weights = snapshot.in_memory(self.weights) if device == "host" else self.weights
-        return Model(module, weights, device, share_state, trace)
+        return Model(module, weights, device, share_state, trace, store)
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the binary on the host."""
+        return self._loaded().run(*arrays, **named)
+
+    def __getitem__(self, name: str) -> Model:
+        """One entry point, on the host."""
+        return self._loaded()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.module.entry_points)
+
+    def _loaded(self) -> Model:
         with self._loading:
             self._on_host = self._on_host or self.load()
-        return self._on_host.run(*arrays, **named)
+        return self._on_host
 
 
 @contextmanager
@@ -148,13 +171,20 @@ def _compiling() -> Iterator[None]:
 def compile(
     model: Any, *example_inputs: Any, frontend: str | None = None, **options: Any
 ) -> Executable:
-    """Compiles a model, given as a path or as its framework's own object.
+    """Compiles a model, given as a path or as its framework's own object. A mapping gives several
+    entry points by name, each as a model or as a tuple of a model and its example inputs.
 
     The options are the CLI's: `opt_level`, `precision`, `arch`, `system_desc`, `mesh`, `schema`,
-    `schema_hash`, `dim`, `input`, `weights` and `dump_ir`. Every refusal is a `CompileError`.
+    `schema_hash`, `dim`, `pad`, `input`, `weights` and `dump_ir`. Every refusal is a
+    `CompileError`.
     """
     chosen = parse_options(**options)
-    executable = compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
+    if is_several(model, chosen):
+        with _compiling():
+            variants = read_variants(model, example_inputs, frontend, chosen)
+        executable = compile_variants(variants, chosen)
+    else:
+        executable = compile_graph(read_graph(model, example_inputs, frontend, chosen), chosen)
     executable.weights = snapshot.detached(executable.weights)
     return executable
 
@@ -167,10 +197,6 @@ def read_graph(
         dumps.clear_dumps(options.dump_ir, frontends.as_model(model))
     with _compiling():
         graph = frontends.read(model, example_inputs, frontend, options)
-    if options.weights:
-        from ttweave.frontends.weights import bind_weights
-
-        bind_weights(graph, options.weights)
     dumps.dump(options.dump_ir, dumps.IMPORTED, graph)
     return graph
 
@@ -186,22 +212,77 @@ def compile_graph(
     graph: Graph, options: Options, after: passes.Observer = dumps.dump_pass
 ) -> Executable:
     """Optimises the graph in place. `after` sees the outcome of each pass."""
-    schema = open_schema(options.schema, options.schema_hash) if options.schema else SCHEMA
-    path, folder = options.system_desc, options.dump_ir
-    system = read_system(path, schema) if path else built_in_system(options.arch or "blackhole")
-    c = Compilation(graph, options, Module(system), lacking_ops(schema))
+    schema, system = _target(options)
     with _compiling():
-        options.progress("optimising")
-        passes.run_passes(passes.OPTIMISATION, c, after)
-        dumps.dump(folder, dumps.OPTIMISED, graph := c.graph)
-        options.progress("lowering")
-        if graph.mesh != ONE_CHIP:
-            c.module.system = system_of(graph.mesh, system, options)
-        passes.run_passes(passes.LEGALISATION, c, after)
-        dumps.dump(folder, dumps.KERNELS, c.graph)
-        passes.run_passes(passes.EMISSION, c, after)
+        graph, c = _through_passes(graph, options, schema, system, after)
+    return _finished({MAIN: graph}, c.module, c.weights, schema, options)
+
+
+def compile_variants(variants: Sequence[Variant], options: Options) -> Executable:
+    """Compiles each by itself, which changes its graph, and links them."""
+    schema, system = _target(options)
+    graphs, parts = {}, []
+    with _compiling():
+        for each in variants:
+            arguments = [value.attrs["argument"] for value in each.graph.arguments]
+            with blaming(each.label):
+                graphs[each.name], c = _through_passes(each.graph, each.options, schema, system)
+            entry = c.module.entry
+            entry.name, entry.entry_point, entry.sizes = (
+                each.name,
+                each.entry_point.name,
+                each.sizes,
+            )
+            changing = {argument.name for argument in arguments if argument.may_change}
+            parts.append(Part(c.module, c.weights, each.identities, changing))
+        options.progress("linking")
+        module, weights = link(parts)
+        module.dimensions = {v.entry_point.name: v.entry_point.dimensions for v in variants}
+        require_room(module, options)
+    dumps.dump(options.dump_ir, dumps.TTNN, module)
+    return _finished(graphs, module, weights, schema, options)
+
+
+def _target(options: Options) -> tuple[Schema, dict[str, Any]]:
+    schema = open_schema(options.schema, options.schema_hash) if options.schema else SCHEMA
+    if options.system_desc:
+        return schema, read_system(options.system_desc, schema)
+    return schema, built_in_system(options.arch or "blackhole")
+
+
+def _through_passes(
+    graph: Graph,
+    options: Options,
+    schema: Schema,
+    system: dict[str, Any],
+    after: passes.Observer = dumps.dump_pass,
+) -> tuple[Graph, Compilation]:
+    """The optimised graph, and the outcome of the last pass."""
+    c, folder = Compilation(graph, options, Module(system), lacking_ops(schema)), options.dump_ir
+    options.progress("optimising")
+    passes.run_passes(passes.OPTIMISATION, c, after)
+    dumps.dump(folder, dumps.OPTIMISED, graph := c.graph)
+    options.progress("lowering")
+    if graph.mesh != ONE_CHIP:
+        c.module.system = system_of(graph.mesh, system, options)
+    passes.run_passes(passes.LEGALISATION, c, after)
+    dumps.dump(folder, dumps.KERNELS, c.graph)
+    passes.run_passes(passes.EMISSION, c, after)
     dumps.dump(folder, dumps.TTNN, c.module)
-    executable = Executable(graph, c.module, c.weights, schema)
+    if not options.linked:
+        require_room(c.module, options)
+    return graph, c
+
+
+def _finished(
+    graphs: dict[str, Graph],
+    module: Module,
+    weights: Mapping[str, Array],
+    schema: Schema,
+    options: Options,
+) -> Executable:
+    executable = Executable(next(iter(graphs.values())), module, weights, schema)
+    executable.graphs = graphs
     if options.schema:
         executable.binary  # noqa: B018 (what the schema lacks is refused now, not when saving)
     return executable

@@ -1,6 +1,8 @@
 """`--dump-ir`: the text of each stage, and of each pass in the folder `passes`."""
 
 import os
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from ttweave.canonical_ir import Graph, print_graph
@@ -14,13 +16,23 @@ IMPORTED, OPTIMISED, KERNELS, TTNN = STAGES = "0-imported", "1-optimised", "2-ke
 _PASS_FILES = {each: f"passes/{number:02}-{each.name}" for number, each in enumerate(PASSES, 1)}
 
 
-def clear_dumps(folder: Path, model: object) -> None:
+def program_folder(folder: Path, name: str) -> Path:
+    """Where the files of one program go, if a binary has several."""
+    return folder / "programs" / name
+
+
+def clear_dumps(folder: Path, *models: object) -> None:
     """After a failure, an earlier compile's files would pass for this one's."""
-    source = os.path.realpath(model) if isinstance(model, Path) else None
-    for name in (*STAGES, *_PASS_FILES.values()):
-        if os.path.realpath(path := folder / f"{name}.mlir") != source:
-            with reporting("clear", folder):
+    sources = {os.path.realpath(model) for model in models if isinstance(model, Path)}
+    with reporting("clear", folder):
+        programs = [path for path in folder.glob("programs/*/") if not path.is_symlink()]
+        for each, name in product([folder, *programs], (*STAGES, *_PASS_FILES.values())):
+            if os.path.realpath(path := each / f"{name}.mlir") not in sources:
                 path.unlink(missing_ok=True)
+        for each in programs:
+            with suppress(OSError):  # someone else's files keep their folder
+                (each / "passes").rmdir()
+                each.rmdir()
 
 
 def dump(folder: Path | None, name: str, stage: Graph | Module, heading: str = "") -> None:

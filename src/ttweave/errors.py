@@ -1,6 +1,6 @@
 """The one exception that ttweave raises when it refuses something."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -34,6 +34,14 @@ class CompileError(Exception):
     def __str__(self) -> str:
         text = self.reason if self.location == UNKNOWN else f"{self.location}: {self.reason}"
         return printable(text)
+
+
+class UnknownNamesError(CompileError):
+    """An option names inputs or dimensions that the model does not have."""
+
+    def __init__(self, kind: str, names: Sequence[str] = (), known: str = "") -> None:
+        super().__init__(f"the model has no {kind} named {', '.join(names)}; it has {known}")
+        self.args, self.kind, self.names = (kind, names, known), kind, names
 
 
 def printable(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class InputSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
+    """`dim` has the dimensions of one size, and `sizes` those of several, in rising order."""
+
     opt_level: int = 2
     precision: str = "source"
     arch: str | None = None
@@ -33,10 +35,28 @@ class Options:
     schema: Path | None = None
     schema_hash: str | None = None
     dim: Mapping[str, int] = field(default_factory=dict)
+    pad: Mapping[str, float] = field(default_factory=dict)
     input: Mapping[str, InputSpec] = field(default_factory=dict)
     weights: Path | None = None
     dump_ir: Path | None = None
     progress: Callable[[str], None] = lambda _stage: None
+    _: KW_ONLY  # the rest are no keywords of `compile`
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    linked: bool = False
+    """The program will share a binary with others."""
+    state: frozenset[str] = frozenset()
+    """The buffers that the model only reads, but that another entry point writes."""
+    donated: frozenset[int] = frozenset()
+    """The positions of the arguments whose place the next call gives to a result of this one."""
+
+    def for_each_call(self, caller: str) -> Options:
+        """Refuses what means nothing where the sizes are those of each call."""
+        if self.sizes or self.pad:
+            raise CompileError(
+                f"{caller} compiles for the sizes that it meets; for lists of sizes and for pad, "
+                "use ttweave.compile"
+            )
+        return self
 
 
 _CHOICES = {
@@ -48,7 +68,7 @@ _CHOICES = {
 
 def parse_options(**given: Any) -> Options:
     """Checks and converts the keywords of `compile`. None stands for the default."""
-    known = [option.name for option in fields(Options)]
+    known = [option.name for option in fields(Options) if not option.kw_only]
     for name in given.keys() - known:
         raise CompileError(f"unknown option {name!r}; the options are {', '.join(known)}")
     given = {name: value for name, value in given.items() if value is not None}
@@ -63,7 +83,10 @@ def parse_options(**given: Any) -> Options:
         given["schema_hash"] = str(given["schema_hash"]).strip().lower()
         if "schema" not in given or not re.fullmatch("[0-9a-f]{64}", given["schema_hash"]):
             raise CompileError("schema_hash must be 64 hexadecimal digits, and needs schema too")
-    given["dim"] = {name: _size(name, size) for name, size in _pairs(given.get("dim", ()))}
+    sizes = {name: _sizes(name, each) for name, each in _pairs(given.get("dim", ()))}
+    given["dim"] = {name: each[0] for name, each in sizes.items() if len(each) == 1}
+    given["sizes"] = {name: each for name, each in sizes.items() if len(each) > 1}
+    given["pad"] = {name: _fill(name, fill) for name, fill in _pairs(given.get("pad", ()))}
     given["input"] = {name: _input(name, spec) for name, spec in _pairs(given.get("input", ()))}
     if "mesh" in given:
         given["mesh"] = _mesh(given["mesh"])
@@ -95,6 +118,23 @@ def _size(name: str, size: object) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", str(size)):
         raise CompileError(f"dimension {name} must be a whole number, got {size!r}")
     return int(str(size))
+
+
+def _sizes(name: str, given: object) -> tuple[int, ...]:
+    """Takes 8, "1,8,32" or [1, 8, 32]."""
+    listed = [part.strip() for part in given.split(",")] if isinstance(given, str) else given
+    if not isinstance(listed, Iterable) or getattr(listed, "ndim", 1) == 0:
+        return (_size(name, given),)
+    if not (sizes := {_size(name, size) for size in listed}):
+        raise CompileError(f"dimension {name} needs at least one size")
+    return tuple(sorted(sizes))
+
+
+def _fill(name: str, fill: Any) -> float:
+    try:
+        return float(fill)
+    except TypeError, ValueError, OverflowError:
+        raise CompileError(f"the fill for input {name} must be a number, got {fill!r}") from None
 
 
 def _input(name: str, spec: Any) -> InputSpec:

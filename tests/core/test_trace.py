@@ -51,6 +51,24 @@ def test_a_model_loaded_later_keeps_its_weights(traced):
     assert_agrees(second.run(X)[0], X - sample((2, 3), np.float32, 1))
 
 
+def test_state_outlasts_the_replays_of_other_entry_points(traced):
+    """`churn` frees buffers in DRAM, where a tensor that is made after its capture would land."""
+    total = jax.new_ref(X)
+
+    def churn(x):
+        return jnp.abs(-(x + x)) - x
+
+    def add(x):
+        total[...] += x * weight
+        return total[...]
+
+    weight = sample((2, 3), np.float32, 1)
+    model = traced(ttweave.compile({"churn": (churn, X), "add": (add, X)}, opt_level=1))
+    for turn, function in enumerate([churn] * 3 + [add, churn] * 4):
+        assert_agrees(model[function.__name__].run(X + turn)[0], function(X + turn), 1e-3)
+    assert_agrees(model.read_state()["total"], total[...], 1e-3)
+
+
 def test_state_moves_on_unless_an_assertion_fails(traced):
     def step(graph, a, b, c, x):
         ops.ASSERT(tt.all(x > 0), message="x must be positive")
@@ -96,12 +114,34 @@ def test_a_call_that_goes_through_the_host_is_refused(tmp_path):
         ttweave.load(tmp_path / "model.ttnn", "ttnn", trace=True)
 
 
-@pytest.mark.simulator
-def test_only_the_first_two_calls_dispatch_their_ops(tmp_path, monkeypatch):
-    """The call is made to leave a mark in a file each time that it is dispatched."""
+@pytest.fixture
+def marks(tmp_path, monkeypatch):
+    """A file in which each `add` leaves a mark when it is dispatched."""
     marks, add = tmp_path / "marks", DEVICE_OPS["add"]
     mark = f"open({str(marks)!r}, 'a').write('x')"
     monkeypatch.setattr(add, "call", lambda c, plain=add.call: f"{mark} and {plain(c)}")
+    return marks
+
+
+@pytest.mark.simulator
+def test_only_the_first_two_calls_dispatch_their_ops(marks):
     model = ttweave.compile(lambda x: x + x, X).load("ttnn", trace=True)
     results = [model.run(np.full((2, 3), n, np.float32))[0][0, 0] for n in range(5)]
     assert (results, marks.read_text()) == ([0, 2, 4, 6, 8], "xx")
+
+
+@pytest.mark.simulator
+def test_each_entry_point_keeps_its_trace_when_calls_alternate(marks):
+    total = jax.new_ref(X)
+
+    def add(x):
+        total[...] += x
+
+    entry_points = {"add": (add, X), "read": (lambda x: x + total[...], X)}
+    model = ttweave.compile(entry_points).load("ttnn", trace=True)
+    for _ in range(3):
+        for turn in range(1, 3):
+            model["add"].run(X)
+            assert_agrees(model["read"].run(X)[0], (turn + 2) * X)
+        model.reset_state()
+    assert marks.read_text() == "xxxx"

@@ -31,6 +31,7 @@ from ttweave.device_ir.program import (
     HOST,
     L1_SMALL_RESERVE,
     L1_SMALL_SIZE,
+    MAIN,
     STORAGES,
     TILE,
     Module,
@@ -41,6 +42,7 @@ from ttweave.device_ir.program import (
     Tensor,
     place_of,
 )
+from ttweave.device_ir.sizes import Dimension
 from ttweave.errors import CompileError, Location
 
 FORMAT = 3
@@ -130,12 +132,13 @@ def _port_fields(port: Port) -> dict[str, Any]:
 
 
 def _signature(program: Program) -> dict[str, Any]:
+    named = program.entry_point != MAIN or program.sizes
     return {
         "arguments": list(map(_port_fields, program.arguments)),
         "results": list(map(_port_fields, program.results)),
         "steps": program.steps,
         "checks": program.checks,
-    }
+    } | ({"entry_point": program.entry_point, "sizes": program.sizes} if named else {})
 
 
 def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
@@ -147,7 +150,7 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
         "weights": module.weights_id,
         **signatures[0],
         "compiled_in": module.compiled_in,
-    }
+    } | ({"dimensions": module.dimensions} if module.dimensions else {})
     programs = list(
         map(_Encoder(module).program, module.programs.values(), signatures, strict=True)
     )
@@ -194,9 +197,14 @@ class _Decoder:
             list(map(_port, signature[side])) for side in ("arguments", "results")
         )
         checks = _host_checks(signature, format)
-        return Program(
+        entry = Program(
             fields["name"], inputs, outputs, instructions, True, arguments, results, *checks
         )
+        entry.entry_point, entry.sizes = (
+            signature.get("entry_point", MAIN),
+            signature.get("sizes", {}),
+        )
+        return entry
 
 
 def _port(fields: dict[str, Any]) -> Port:
@@ -204,6 +212,13 @@ def _port(fields: dict[str, Any]) -> Port:
     dtype, location = DTYPES[fields["dtype"]], Location(*port.location)
     cuts = tuple((range(2)[axis], range(len(port.shape))[dim]) for axis, dim in port.cuts)
     return replace(port, shape=tuple(port.shape), dtype=dtype, location=location, cuts=cuts)
+
+
+def _dimension(fields: list[Any]) -> Dimension:
+    found = Dimension(*fields)
+    inputs = [(name, axis) for name, axis in found.inputs]
+    outputs = [(position, axis) for position, axis in found.outputs]
+    return found._replace(sizes=tuple(found.sizes), inputs=inputs, outputs=outputs)
 
 
 def _host_checks(signature: dict[str, Any], format: int) -> tuple[list[Step], list[Check]]:
@@ -254,6 +269,8 @@ def decode_module(buffer: bytes, origin: object) -> Module:
             compiled_in=list(map(str, signature.get("compiled_in", ()))),
             small_l1=L1_SMALL_RESERVE if signature["format"] > 2 else L1_SMALL_SIZE,
         )
+        for name, dimensions in signature.get("dimensions", {}).items():
+            module.dimensions[name] = list(map(_dimension, dimensions))
         decoder = _Decoder()
         for fields, own in zip(root["programs"], signatures, strict=True):
             module.add(decoder.program(fields, own, signature["format"]))

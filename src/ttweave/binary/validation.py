@@ -1,6 +1,7 @@
 """Whether a decoded module hangs together. The checksum tells damage, but can be forged."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ttweave.canonical_ir.mesh import regions
@@ -8,6 +9,7 @@ from ttweave.canonical_ir.types import DTYPES
 from ttweave.device_ir.host_checks import ARGUMENT, HOST_FUNCTIONS, arguments_read
 from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import Module, Port, Program, Tensor
+from ttweave.device_ir.sizes import Dimension
 
 _MAX_RANK = 64  # NumPy's
 _MAX_ELEMENTS = 1 << 48
@@ -104,6 +106,33 @@ def _check_cached_calls(program: Program, module: Module) -> None:
         )
 
 
+def _check_pool(module: Module) -> None:
+    found: dict[str, Any] = {}
+    for port in (port for program in module.entries for port in program.arguments):
+        if port.stored or port.kind == "state":
+            own = port.kind, port.shape, port.dtype
+            _require(found.setdefault(port.name, own) == own, f"programs differ on {port.name}")
+
+
+def _check_entry_point(programs: list[Program], dimensions: Sequence[Dimension]) -> None:
+    """Its programs take the same inputs, and have the axes that its dimensions name."""
+    _require(dimensions or len(programs) == 1, "two programs of one entry point")
+    inputs = [{p.name: p for p in program.arguments if not p.stored} for program in programs]
+    _require(all(list(each) == list(inputs[0]) for each in inputs), "sizes differ in their inputs")
+    for name, sizes, _, _, lowest, fills, obstacle in dimensions:
+        _require(_are((name, lowest, obstacle), str, int, str) and lowest > 0, "bad dimension")
+        _check_shape([max(sizes)])
+        _require(all(type(n) is int for n in sizes) and [*sizes] == sorted(sizes), "bad sizes")
+        _require(all(type(fill) is float for fill in fills.values()), "bad fill")
+    for program, own in zip(programs, inputs, strict=True):
+        _require(type(program.entry_point) is str and type(program.sizes) is dict, "bad entry")
+        outputs = [port for port in program.results if port.kind == "output"]
+        for each in dimensions:
+            axes = [(own[name], axis) for name, axis in each.inputs]
+            axes += [(outputs[position], axis) for position, axis in each.outputs]
+            _require(all(axis >= 0 and p.shape[axis] in each.sizes for p, axis in axes), "bad axis")
+
+
 def check_module(module: Module) -> None:
     """Raises `ValueError`. Whether TT-NN would take each call is for the executors to say."""
     _require(module.entries, "no entry")
@@ -112,4 +141,7 @@ def check_module(module: Module) -> None:
         if program.is_entry:
             _check_entry(program, module)
         _check_cached_calls(program, module)
+    _check_pool(module)
+    for name, programs in module.entry_points.items():
+        _check_entry_point(programs, module.dimensions.get(name, ()))
     _require(all(_are(note, str, int, str) for note in module.notes), "bad notes")

@@ -1,7 +1,7 @@
 """The safetensors file beside a binary. Both carry one fingerprint, so they only open as a pair."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,17 @@ def fingerprint(arrays: Mapping[str, Array]) -> str:
         digest.update(repr((name, array.shape, array.dtype.name)).encode())
         digest.update(contiguous(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def place_in_memory(array: Array) -> Hashable:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    bits = f"u{a.itemsize}"
+    return place_in_memory(a) == place_in_memory(b) or np.array_equal(a.view(bits), b.view(bits))
 
 
 def refuse_foreign(program: Path) -> None:

@@ -1,9 +1,9 @@
 """The typed SSA graph. A node is the value that it computes; order follows from data flow."""
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,14 @@ class Argument:
     def is_fixed(self) -> bool:
         """Whether the compiler may use its value."""
         return self.role is Role.PARAMETER and self.data is not None and not self.may_change
+
+
+class Origin(NamedTuple):
+    """An array that the source holds between calls. Two models have the same one if its `identity`
+    is equal. That of an array from a file is None."""
+
+    identity: Hashable
+    data: Array
 
 
 class Value:
@@ -189,6 +197,11 @@ class Graph:
         self.notes: list[tuple[str, Location]] = []  # for `inspect`
         self.compiled_in: set[str] = set()
         """The weights on whose values the graph rests, by name. They cannot be shared as state."""
+        self.origins: dict[str, Origin] = {}
+        """By name, the weights and state that another entry point might write."""
+        self.size_uses: list[tuple[Location, Hashable]] | None = None
+        """Each place where the source computes with numbers that may follow from its sizes, and
+        those numbers. It is None unless the frontend has looked for them."""
         self._names: set[str] = set()
 
     def argument(
@@ -254,6 +267,8 @@ class Graph:
             return found
         result = op.infer(*[operand.type for operand in operands], **attrs)
         if op.pure and operands and (folded := self.fold(op, operands, attrs, result)):
+            if self.size_uses is not None and _counts_elements(op):
+                self.size_uses.append((self.location, tuple([x.shape for x in operands])))
             return folded
         value = Value(self, op, operands, attrs, result)
         if op.pure:
@@ -360,6 +375,11 @@ def number(value: float, dtype: DType) -> Array:
         raise CompileError(f"the number {value} does not fit element type {dtype}")
     with np.errstate(over="ignore"):
         return np.array(float(value) if dtype.is_float else int(value), dtype.numpy)
+
+
+def _counts_elements(op: Op) -> bool:
+    """Whether the sizes of operands that hold one number throughout can show in its values."""
+    return op in (ops.CONCAT, ops.PAD) or not (op.elementwise or op.moves)
 
 
 def _constant_arrays(op: Op, operands: Sequence[Value]) -> list[Array] | None:

@@ -1,6 +1,6 @@
 """Prints a graph in tt-mlir's TTIR syntax, one operation a line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
@@ -50,6 +50,16 @@ _IMPLIED: dict[Op, Callable[[Value], dict[str, str]]] = {
 
 def print_graph(graph: Graph, *, locations: bool = True) -> str:
     """The graph as a module. New state follows the results, marked `ttweave.updates`."""
+    return print_graphs({"main": graph}, locations=locations)
+
+
+def print_graphs(graphs: Mapping[str, Graph], *, locations: bool = True) -> str:
+    """A module with a function for each name."""
+    body = [line for name, graph in graphs.items() for line in _function(name, graph, locations)]
+    return "\n".join([module_header(next(iter(graphs.values())).mesh), *body, "}\n"])
+
+
+def _function(name: str, graph: Graph, locations: bool) -> list[str]:
     names = {argument: f"%arg{i}" for i, argument in enumerate(graph.arguments)}
     lines, count = [], 0
     returned = graph.outputs + [root for root in graph.roots if root.op is ops.UPDATE]
@@ -77,16 +87,12 @@ def print_graph(graph: Graph, *, locations: bool = True) -> str:
     arguments = ", ".join(f"{names[a]}: {_argument(a)}" for a in graph.arguments)
     values = ", ".join(names[root.operands[0]] for root in returned)
     types = ", ".join(str(root.type) for root in returned)
-    return "\n".join(
-        [
-            module_header(graph.mesh),
-            f"  func.func @main({arguments}) -> ({', '.join(map(_result, returned))}) {{",
-            *lines,
-            f"    return {values} : {types}" if returned else "    return",
-            "  }",
-            "}\n",
-        ]
-    )
+    return [
+        f"  func.func @{name}({arguments}) -> ({', '.join(map(_result, returned))}) {{",
+        *lines,
+        f"    return {values} : {types}" if returned else "    return",
+        "  }",
+    ]
 
 
 def _argument(value: Value) -> str:

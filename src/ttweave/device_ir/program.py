@@ -1,7 +1,8 @@
 """Tensors, instructions and programs. Enum-like strings are the flatbuffer's own names."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,11 +10,13 @@ from ttweave.canonical_ir import types
 from ttweave.canonical_ir.mesh import ONE_CHIP, Cuts, Mesh
 from ttweave.canonical_ir.types import DType, Shape
 from ttweave.device_ir.host_checks import Check, Step
-from ttweave.errors import UNKNOWN, Location
+from ttweave.device_ir.sizes import Dimension
+from ttweave.errors import UNKNOWN, CompileError, Location
 
 if TYPE_CHECKING:
     from ttweave.device_ir.op import DeviceOp
 
+MAIN = "main"  # the name of a model's entry point, unless it is given another
 TILE = 32
 MAX_RANK = 6  # above it, TT-NN broadcasts wrongly
 L1_SMALL_RESERVE = 1 << 16  # of each core; plans leave it free, as tt-mlir's runtime sets it aside
@@ -168,7 +171,7 @@ class Program:
     only instructions call any other program.
 
     The host must compute the `steps` and make the `checks` before each call, as the device would
-    follow an index anywhere.
+    follow an index anywhere. An `entry_point` has an entry for each combination of its `sizes`.
     """
 
     name: str
@@ -180,6 +183,12 @@ class Program:
     results: list[Port] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    entry_point: str = MAIN
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return label_of(self.entry_point, self.sizes)
 
     @property
     def work(self) -> list[Instruction]:
@@ -188,6 +197,35 @@ class Program:
 
     def spec_of(self, argument: Port) -> Spec | None:
         return None if argument.slot is None else self.inputs[argument.slot].spec
+
+
+def label_of(entry_point: str, sizes: Mapping[str, int]) -> str:
+    listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
+    return f"{entry_point} ({listed})" if sizes else entry_point
+
+
+@contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Has a refusal say which of several programs it is about."""
+    try:
+        yield
+    except CompileError as error:
+        error.reason += f"\n(in {label})" * (label != MAIN)
+        raise
+
+
+def chosen_name(names: Collection[str], name: str | None) -> str:
+    """The entry point of this name, which may be left out if there is only one."""
+    if name is None and len(names) > 1:
+        raise CompileError(
+            f"the model has the entry points {', '.join(names)}; name one with --program, or as "
+            f"in model[{next(iter(names))!r}]"
+        )
+    if name is not None and name not in names:
+        raise CompileError(
+            f"the model has no entry point named {name!r}; it has {', '.join(names)}"
+        )
+    return next(iter(names)) if name is None else name
 
 
 @dataclass
@@ -207,6 +245,8 @@ class Module:
     notes: list[tuple[str, int, str]] = field(default_factory=list)
     compiled_in: list[str] = field(default_factory=list)
     small_l1: int = L1_SMALL_RESERVE
+    dimensions: dict[str, list[Dimension]] = field(default_factory=dict)
+    """Those of each entry point that was compiled for several sizes, or for padding."""
 
     def add(self, program: Program) -> None:
         self.programs[program.name] = program
@@ -223,8 +263,15 @@ class Module:
 
     @property
     def entry(self) -> Program:
-        """The entry that a model runs unless it is told another."""
+        """The first entry. Until modules are linked, it is the only one."""
         return self.entries[0]
+
+    @property
+    def entry_points(self) -> dict[str, list[Program]]:
+        found: dict[str, list[Program]] = {}
+        for program in self.entries:
+            found.setdefault(program.entry_point, []).append(program)
+        return found
 
     @property
     def pool(self) -> list[Port]:

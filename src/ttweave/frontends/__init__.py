@@ -4,7 +4,7 @@ import importlib
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,9 @@ from ttweave.files import read_bytes
 if TYPE_CHECKING:
     from ttweave.canonical_ir import Graph
     from ttweave.options import Options
+
+type Reading = Callable[[Options], Graph]
+"""Gives a new graph of one model in each call, for the sizes and the state in the options."""
 
 _READING = threading.RLock()
 """One model is read at a time. `torch.export` patches Torch while it runs, the modules that JAX
@@ -49,8 +52,11 @@ class Frontend:
         return FRONTENDS.get(self.name) is self
 
     def runs_source(self) -> bool:
+        return self.has("run_source")
+
+    def has(self, function: str) -> bool:
         with self._opened() as module:
-            return hasattr(module, "run_source")
+            return hasattr(module, function)
 
     def call(self, function: str, *arguments: Any) -> Any:
         with self._opened() as module:
@@ -196,14 +202,35 @@ def _by_marker(content: bytes, frontends: Iterable[Frontend]) -> list[Frontend]:
     return [f for count, f in sorted(counts, key=lambda pair: -pair[0]) if count]
 
 
-def read(model: Any, example_inputs: Sequence[Any], name: str | None, options: Options) -> Graph:
+def reading(
+    model: Any, example_inputs: Sequence[Any], name: str | None, options: Options
+) -> Reading:
+    """Parses the model and opens its weights. One of our frontends may have `parse_once`, which
+    takes what its `read` takes, and gives the model and examples in a form that is quick to read.
+    """
     from ttweave.canonical_ir import Graph, verify
 
     model = as_model(model)
     frontend = find_frontend(model, name)
-    graph = frontend.call("read", model, example_inputs, options)
-    if not isinstance(graph, Graph):
-        raise CompileError(f"{frontend.module}.read must return a Graph, got {graph!r:.80}")
-    if not frontend.is_built_in:
-        verify(graph)
-    return graph
+    if frontend.is_built_in and frontend.has("parse_once"):
+        model, example_inputs = frontend.call("parse_once", model, example_inputs, options)
+    weights = None
+
+    def read(options: Options) -> Graph:
+        nonlocal weights
+        graph = frontend.call("read", model, example_inputs, options)
+        if not isinstance(graph, Graph):
+            raise CompileError(f"{frontend.module}.read must return a Graph, got {graph!r:.80}")
+        if not frontend.is_built_in:
+            verify(graph)
+        if options.weights:
+            from ttweave.frontends.weights import bind_weights, read_weights
+
+            bind_weights(graph, weights := weights or read_weights(options.weights))
+        return graph
+
+    return read
+
+
+def read(model: Any, example_inputs: Sequence[Any], name: str | None, options: Options) -> Graph:
+    return reading(model, example_inputs, name, options)(options)

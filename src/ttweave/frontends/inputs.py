@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttweave.canonical_ir.types import DType, TensorType, dtype_of, tensor_type
-from ttweave.errors import CompileError
+from ttweave.errors import CompileError, UnknownNamesError
 from ttweave.options import InputSpec, Options
 
 
@@ -54,8 +54,7 @@ def bind_inputs(
 
 def _refuse_unknown(kind: str, given: Any, known: Sequence[str]) -> None:
     if unknown := [name for name in given if name not in known]:
-        has = ", ".join(known[:20]) or "none"
-        raise CompileError(f"the model has no {kind} named {', '.join(unknown)}; it has {has}")
+        raise UnknownNamesError(kind, unknown, ", ".join(known[:20]) or "none")
 
 
 def _spec_of(example: Any) -> InputSpec:

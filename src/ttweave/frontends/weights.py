@@ -5,7 +5,7 @@ import mmap
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tokenize import TokenError
 
@@ -32,7 +32,7 @@ type Loaders = dict[str, Callable[[], Array]]
 
 
 class Weights(Mapping[str, Array]):
-    """Arrays by name, each mapped or read when it is asked for.
+    """Arrays by name, each mapped or read when it is first asked for.
 
     `groups` are the wrappers that held them, such as a checkpoint's "state_dict".
     `is_state_dict` says that the file shows it came from `Module.state_dict()`.
@@ -48,7 +48,7 @@ class Weights(Mapping[str, Array]):
             if slash and group in _GROUPS:
                 self.groups.add(group)
                 name = rest
-            self._loaders[name] = loader
+            self._loaders[name] = cache(loader)
 
     def __getitem__(self, name: str) -> Array:
         try:
@@ -121,17 +121,16 @@ def _zipped(path: Path, archive: zipfile.ZipFile, content: mmap.mmap) -> Weights
     return Weights(path, {member.removesuffix(".npy"): partial(load, member) for member in arrays})
 
 
-def bind_weights(graph: Graph, path: Path) -> None:
+def bind_weights(graph: Graph, weights: Weights) -> None:
     """Gives each argument without data the array of its name. An input becomes a parameter.
 
     Arguments that the file lacks stay arguments of `run`, and arrays that the graph lacks are
     left out. A file that names no such argument is refused.
     """
-    weights = read_weights(path)
     unbound = {a.attrs["argument"].name: a for a in graph.arguments if _lacks_data(a)}
     if not (matched := [name for name in unbound if name in weights]):
         raise CompileError(
-            f"no array in {path} is named like an argument that needs a value: "
+            f"no array in {weights.path} is named like an argument that needs a value: "
             f"the file has {_some(weights)}, and the model has {_some(unbound)}"
         )
     for name in matched:

@@ -6,15 +6,18 @@ import threading
 from annotationlib import Format
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ttweave.binary import snapshot
 from ttweave.canonical_ir.random_keys import without_keys
-from ttweave.compiler import Executable, compile
+from ttweave.compiler import Executable, compile, compile_graph, read_graph
 from ttweave.errors import CompileError
 from ttweave.options import parse_options
 from ttweave.runtime.model import DEVICES
+from ttweave.runtime.resident import DeviceArray
 
 _KEPT_PROGRAMS = 16
 
@@ -29,35 +32,57 @@ def jit(
     device: str = "host",
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
+    donate_argnums: int | Iterable[int] = (),
+    donate_argnames: str | Iterable[str] = (),
+    keep_on_device: bool | None = None,
     **options: Any,
 ) -> Any:
-    """A decorator, with or without arguments. The options are those of `ttweave.compile`."""
+    """A decorator, with or without arguments. The options are those of `ttweave.compile`.
+
+    With `keep_on_device`, which is the default if an argument is donated, results are
+    `DeviceArray`s. A donated one is freed during the call.
+    """
     if device not in DEVICES:
         raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
-    parse_options(**options)
-    numbers = {static_argnums} if isinstance(static_argnums, int) else {*static_argnums}
-    names = {static_argnames} if isinstance(static_argnames, str) else {*static_argnames}
+    parse_options(**options).for_each_call("jit")
+    static = _places(static_argnums, static_argnames)
+    donated = _places(donate_argnums, donate_argnames)
+    keep = bool(donated) if keep_on_device is None else keep_on_device
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(function, device, {*numbers, *names}, options)
+        return Jitted(function, device, static, donated, keep, options)
 
     return decorate if function is None else decorate(function)
+
+
+def _places(numbers: int | Iterable[int], names: str | Iterable[str]) -> set[Any]:
+    numbers = [numbers] if isinstance(numbers, int) else numbers
+    return {*numbers, *([names] if isinstance(names, str) else names)}
 
 
 class Jitted:
     """Compiles for each set of shapes, types and static values, and keeps the last few programs.
 
-    Arguments and results are pytrees, and results hold NumPy arrays or JAX's random keys.
+    Arguments and results are pytrees, and results hold NumPy or device arrays, or random keys.
     Under a JAX transformation it is the plain function, so that `jit(grad(f))` works where `f` is
     itself decorated.
     """
 
     def __init__(
-        self, function: Callable[..., Any], device: str, static: set[Any], options: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        device: str,
+        static: set[Any],
+        donated: set[Any],
+        keep: bool,
+        options: dict[str, Any],
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._device, self._options = function, device, options
-        self._static = _by_name_and_position(function, static) if static else static
+        self._static = _by_name_and_position(function, static, "make static")
+        self._donated, self._keep = _by_name_and_position(function, donated, "donate"), keep
+        for place in self._static & self._donated:
+            raise CompileError(f"argument {place!r} cannot be both static and donated")
         self._programs: OrderedDict[object, Program] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -67,12 +92,13 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         jax = _jax()
         if _is_tracing(jax):
+            args, kwargs = jax.tree.map(_on_host, (args, kwargs)) if self._keep else (args, kwargs)
             return self._function(*args, **kwargs)
-        key, leaves, call = self._flattened(args, kwargs)
+        key, leaves, call, donated = self._flattened(args, kwargs)
         with self._lock:
             found = self._programs.get(key)
         if found is None:
-            found = self._program(call, leaves)
+            found = self._program(call, list(map(_abstract, leaves)), donated)
         with self._lock:
             self._programs[key] = found
             self._programs.move_to_end(key)
@@ -83,17 +109,18 @@ class Jitted:
     def compile(self, /, *args: Any, **kwargs: Any) -> Executable:
         """The program for such arguments, to read or save. Its inputs are their leaves, and a ref
         that it writes is its state."""
-        _, leaves, call = self._flattened(args, kwargs)
+        _, leaves, call, _ = self._flattened(args, kwargs)
 
         def flat(*arg: Any) -> Any:
             return _jax().tree.leaves(call(*arg))
 
-        return compile(flat, *leaves, frontend="stablehlo", **self._options)
+        return compile(flat, *map(_abstract, leaves), frontend="stablehlo", **self._options)
 
     def _flattened(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[object, list[Any], Callable[..., Any]]:
-        """What decides the program, the traced arguments' leaves, and the call on other leaves."""
+    ) -> tuple[object, list[Any], Callable[..., Any], set[int]]:
+        """What decides the program, the traced arguments' leaves, the call on other leaves, and
+        the positions of the leaves that are donated."""
         jax = _jax()
         given: list[tuple[Any, Any]] = [*enumerate(args), *sorted(kwargs.items())]
         fixed = {place: value for place, value in given if place in self._static}
@@ -101,7 +128,7 @@ class Jitted:
         leaves, structure = jax.tree.flatten([v for place, v in given if place not in fixed])
         try:
             statics = tuple((place, type(value), value) for place, value in fixed.items())
-            key = (places, structure, tuple(map(jax.typeof, leaves)), statics)
+            key = (places, structure, tuple(jax.typeof(_abstract(x)) for x in leaves), statics)
             hash(key)
         except (TypeError, OverflowError) as error:
             raise CompileError(
@@ -112,28 +139,52 @@ class Jitted:
             every = fixed | dict(zip(places, structure.unflatten(arg), strict=True))
             return self._function(*[every.pop(n) for n in range(len(args))], **every)
 
-        return key, leaves, call
+        trees = zip(places, structure.children(), strict=True) if self._donated else ()
+        owners = [place for place, tree in trees for _ in range(tree.num_leaves)]
+        return key, leaves, call, {i for i, place in enumerate(owners) if place in self._donated}
 
-    def _program(self, call: Callable[..., Any], examples: list[Any]) -> Program:
+    def _program(self, call: Callable[..., Any], examples: list[Any], donated: set[int]) -> Program:
         """Refs stay the caller's: each call reads them, and writes them once it has succeeded."""
         from ttweave.frontends.stablehlo import functions, keys, sources
 
         traced = functions.trace_function(call, examples)
-        executable = compile(sources.from_traced(traced), frontend="stablehlo", **self._options)
-        model, closed = executable.load(self._device), traced.leaves[: traced.closed]
+        spent = frozenset(traced.closed + position for position in donated)
+        options = replace(parse_options(**self._options), donated=spent)
+        graph = read_graph(sources.from_traced(traced), (), "stablehlo", options)
+        executable = compile_graph(graph, options)
+        executable.weights = snapshot.detached(executable.weights)
+        entry_point, closed = (
+            executable.load(self._device).entry_point,
+            traced.leaves[: traced.closed],
+        )
         declared, structure = _jax().tree.flatten(traced.results)
         written = traced.written
 
         def run(leaves: list[Any]) -> Any:
             leaves = [*closed, *leaves]
-            pairs = zip(map(functions.current, leaves), model.inputs, strict=True)
-            arrays = model.run(*(np.asarray(without_keys(x), port.dtype) for x, port in pairs))
+            pairs = zip(map(functions.current, leaves), entry_point.inputs, strict=True)
+            given = [
+                x if isinstance(x, DeviceArray) else np.asarray(without_keys(x), port.dtype)
+                for x, port in pairs
+            ]
+            arrays = entry_point.run_resident(given, spent, keep=self._keep)
             for position, array in zip(written, arrays[len(declared) :], strict=True):
-                leaves[position][...] = keys.from_data(array, leaves[position].dtype)
-            results = zip(arrays, declared, strict=False)
-            return structure.unflatten([keys.from_data(x, like.dtype) for x, like in results])
+                leaves[position][...] = keys.from_data(_on_host(array), leaves[position].dtype)
+            return structure.unflatten(
+                x if x.dtype == like.dtype else keys.from_data(_on_host(x), like.dtype)
+                for x, like in zip(arrays, declared, strict=False)
+            )
 
         return run
+
+
+def _abstract(leaf: Any) -> Any:
+    is_ours = isinstance(leaf, DeviceArray)
+    return _jax().ShapeDtypeStruct(leaf.shape, leaf.dtype) if is_ours else leaf
+
+
+def _on_host(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, DeviceArray) else leaf
 
 
 def _jax() -> Any:
@@ -153,14 +204,16 @@ def _is_tracing(jax: Any) -> bool:
     return bool(core.get_opaque_trace_state() != outside)
 
 
-def _by_name_and_position(function: Callable[..., Any], static: set[Any]) -> set[Any]:
-    """A static argument is static however it is passed."""
+def _by_name_and_position(function: Callable[..., Any], places: set[Any], verb: str) -> set[Any]:
+    """An argument is static or donated however it is passed."""
+    if not places:
+        return places
     parameters = list(
         inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()
     )
     kinds = {p.kind for p in parameters}
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    for place in static:
+    for place in places:
         if isinstance(place, int):
             fits = place >= 0 and (
                 place < len(positional) or inspect.Parameter.VAR_POSITIONAL in kinds
@@ -168,5 +221,5 @@ def _by_name_and_position(function: Callable[..., Any], static: set[Any]) -> set
         else:
             fits = place in [p.name for p in parameters] or inspect.Parameter.VAR_KEYWORD in kinds
         if not fits:
-            raise CompileError(f"the function has no argument {place!r} to make static")
-    return static.union(*(pair for pair in enumerate(positional) if static.intersection(pair)))
+            raise CompileError(f"the function has no argument {place!r} to {verb}")
+    return places.union(*(pair for pair in enumerate(positional) if places.intersection(pair)))

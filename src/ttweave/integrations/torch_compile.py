@@ -2,13 +2,14 @@
 
 AOTAutograd hands over functional ATen graphs, and itself takes care of writes to inputs, of
 results that alias, and of gradients. Each graph is compiled for the sizes of its first call, and
-again for others.
+again for others. All these programs hold one copy of each weight, and of what is prepared from it.
 """
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -21,9 +22,14 @@ from ttweave.frontends.torch.arrays import to_array, to_tensor
 from ttweave.frontends.torch.expressions import symbol
 from ttweave.frontends.torch.fx import read_block, size_text
 from ttweave.frontends.torch.program import Input, Kind, Output, Program
-from ttweave.options import parse_options
+from ttweave.lowering.linking import regroup_cached
+from ttweave.options import Options, parse_options
+from ttweave.runtime import Model
+from ttweave.runtime.store import Store
 
 _KEPT_PROGRAMS = 16
+_WEIGHTS: Store = WeakValueDictionary()
+"""Dynamo makes a new graph when a size first changes, so all graphs share their weights."""
 
 
 def backend(
@@ -40,12 +46,12 @@ def backend(
     device, frozen = settings.pop("device", "host"), settings.pop("frozen", False)
     if device not in ("host", "ttnn"):
         raise CompileError(f"device must be 'host' or 'ttnn', got {device!r}")
-    parse_options(**settings)
+    chosen = parse_options(**settings).for_each_call("torch.compile")
 
     def compiler(graph: Any, _examples: Sequence[Any], *, inference: bool = False) -> Any:
         context = torch._guards.TracingContext.try_get()
         weights = context.fw_metadata.static_input_indices if inference and context else ()
-        return _CompiledGraph(graph, set(weights), device, frozen, settings)
+        return _CompiledGraph(graph, set(weights), device, frozen, chosen)
 
     autograd = aot_autograd(
         fw_compiler=compiler,
@@ -59,7 +65,7 @@ class _CompiledGraph:
     """Parameters and buffers are compiled in as weights, until one is seen to change."""
 
     def __init__(
-        self, graph: Any, weights: set[int], device: str, frozen: bool, options: Mapping[str, Any]
+        self, graph: Any, weights: set[int], device: str, frozen: bool, options: Options
     ) -> None:
         self._boxed_call = True  # tells AOTAutograd to pass the arguments as one list
         self.block = read_block(graph)
@@ -75,10 +81,7 @@ class _CompiledGraph:
         self._watch_weights(arguments)
         key = tuple(map(_key, arguments))
         if key not in self.programs:
-            # Unlike `compile`, this does not copy the weights, which are watched instead.
-            options = parse_options(**self.options)
-            graph = read_graph(self._program(arguments), (), "torch", options)
-            self.programs[key] = compile_graph(graph, options).load(self.device)
+            self.programs[key] = self._loaded(arguments)
             if len(self.programs) > _KEPT_PROGRAMS:
                 self.programs.popitem(last=False)
         self.programs.move_to_end(key)
@@ -89,6 +92,13 @@ class _CompiledGraph:
         for port, array in zip(program.outputs, arrays, strict=True):
             results[int(port.name)] = _as_traced(array, self.results[int(port.name)])
         return results
+
+    def _loaded(self, arguments: list[Any]) -> Model:
+        """Unlike `compile`, this does not copy the weights, which are watched instead."""
+        graph = read_graph(self._program(arguments), (), "torch", self.options)
+        executable = compile_graph(graph, self.options)
+        regroup_cached(executable.module, [executable.module], singly=True)
+        return executable.load(self.device, store=_WEIGHTS)
 
     def _watch_weights(self, arguments: list[Any]) -> None:
         for position, before in list(self.digests.items()):

@@ -6,7 +6,7 @@ from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F64, I32, Array, integer_type
 from ttweave.device_ir import ops as ttnn
-from ttweave.device_ir.program import BFLOAT16, MAX_RANK, Instruction, Port, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, HOST, MAX_RANK, Instruction, Port, Spec, Tensor
 from ttweave.errors import CompileError, Location
 from ttweave.lowering.checks import LATE_CHECK
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
@@ -80,7 +80,7 @@ def declare_state(graph: Graph, emitter: Emitter) -> None:
 
 
 def bind_results(
-    graph: Graph, declared: dict[Value, Port], emitter: Emitter
+    graph: Graph, declared: dict[Value, Port], emitter: Emitter, donated: Collection[int]
 ) -> tuple[list[Port], list[Tensor]]:
     """The source's results come first among the outputs, and each has a slot of its own. State
     and effects follow, unless an earlier slot has their tensor."""
@@ -88,6 +88,7 @@ def bind_results(
     outputs: list[Tensor] = []
     locations: list[Location] = []
     slots: dict[Tensor, int] = {}
+    heirs = _heirs([graph.arguments[position] for position in sorted(donated)], declared)
     others = [root for root in graph.roots if root.op in _KINDS and root not in declared]
     for root in (*declared, *others):
         (value,), attrs = root.operands, root.attrs
@@ -99,7 +100,10 @@ def bind_results(
             continue
         emitter.location = value.location
         try:
-            tensor = _whole(value, emitter) if root.op is ops.UPDATE else _returned(root, emitter)
+            if root.op is ops.UPDATE:
+                tensor = _whole(value, emitter)
+            else:
+                tensor = _returned(root, emitter, heirs.get(root))
         except CompileError as error:
             raise error.at(root.location) from None
         if root in declared or tensor not in slots:
@@ -111,8 +115,17 @@ def bind_results(
     return ports, outputs
 
 
-def _returned(root: Value, emitter: Emitter) -> Tensor:
-    """A result has the source's shape, if TT-NN takes that rank."""
+def _heirs(donated: list[Value], results: dict[Value, Port]) -> dict[Value, Value]:
+    """Pairs results with donated arguments of their shape and type, in order."""
+    waiting: dict[object, list[Value]] = {}
+    for argument in reversed(donated):
+        waiting.setdefault(argument.type, []).append(argument)
+    return {root: waiting[root.type].pop() for root in results if waiting.get(root.type)}
+
+
+def _returned(root: Value, emitter: Emitter, donor: Value | None) -> Tensor:
+    """A result has the source's shape, if TT-NN takes that rank. It has the layout of the `donor`,
+    so that the next call can take it in that argument's place."""
     (value,) = root.operands
     form, storage = emitter.existing(value), emitter.storage(value)
     if form and value.rank > MAX_RANK:
@@ -121,6 +134,8 @@ def _returned(root: Value, emitter: Emitter) -> Tensor:
     # Putting bfloat16 into tiles would cost it its NaNs.
     if form and (form.shape == matrix_shape(value.shape) or storage == BFLOAT16):
         tiled = form.tiled or form.storage != storage
+    if donor and (given := emitter.inputs.get(donor)) and given.spec.memory != HOST:
+        tiled = given.spec.tiled
     shape = value.shape if root.op is ops.OUTPUT else matrix_shape(value.shape)
     return emitter.form(value, Spec(shape, storage, tiled))
 

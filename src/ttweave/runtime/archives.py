@@ -10,7 +10,7 @@ import numpy as np
 from ttweave.canonical_ir.types import BF16, Array, is_bfloat16
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes, replacing, reporting
-from ttweave.runtime.model import ArrayInfo
+from ttweave.runtime.entry_point import ArrayInfo
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

@@ -40,6 +40,7 @@ class DeviceExecutor:
 
     def __init__(self, worker: Worker, source: Source, *, trace: bool = False) -> None:
         self.worker, self.source, self.trace = worker, source, trace
+        self.place, self.pins_state = worker, trace
         self.functions = Handle(worker)
         self.finish("define", self.functions.number, source.text)
 
@@ -52,29 +53,37 @@ class DeviceExecutor:
         self, program: Program, kept: Any, fresh: dict[int, Any], cached: dict[str, Any]
     ) -> Sequence[Any]:
         results = [DeviceTensor(self.worker, tensor.spec) for tensor in program.outputs]
+        slots, given = list(fresh), self.hold(list(fresh.values()))
+        fresh.clear()  # so the worker's list alone holds the tensors that nobody else wants
         self.send_call(
             self.functions.number,
             program.name,
             kept.number,
-            [(slot, tensor.number) for slot, tensor in fresh.items()],
+            slots,
+            given.number,
             {name: held.number for name, held in cached.items()},
             [tensor.number for tensor in results],
-            self.trace and program.is_entry,
+            _input_slots(program) if self.trace and program.is_entry else None,
         )
         return results
+
+    def assign(self, pairs: Sequence[tuple[Any, Any]]) -> Sequence[Any]:
+        self.worker.queue.append(("assign", [(old.number, new.number) for old, new in pairs]))
+        return [old for old, _ in pairs]
+
+    def digest(self, tensor: Any) -> str:
+        return str(self.finish("digest", tensor.number))
 
     def send_call(self, *arguments: Any) -> None:
         self.worker.queue.append(("call", *arguments))
 
-    def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
+    def upload(self, parts: Sequence[Array], spec: Spec, *, lasting: bool) -> Any:
         if self.worker.reserved > _BYTES_IN_A_BATCH:
             self.finish()
         tensor, regions = DeviceTensor(self.worker, spec), self.reserve(spec, len(parts))
         for region, part in zip(regions, parts, strict=True):
             np.copyto(self.worker.array(region).reshape(part.shape), part)
-        self.worker.queue.append(
-            ("upload", self.functions.number, tensor.number, regions, described(spec))
-        )
+        self.worker.queue.append(("upload", tensor.number, regions, described(spec), lasting))
         return tensor
 
     def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
@@ -97,6 +106,10 @@ class DeviceExecutor:
             shapes = ", ".join("x".join(map(str, t.spec.shape)) for t in culprit.inputs)
             reason = f"TT-NN failed on {culprit.op}({shapes}): {error.reason}"
             raise CompileError(reason, culprit.location) from None
+
+
+def _input_slots(program: Program) -> list[int]:
+    return [p.slot for p in program.arguments if p.kind == "input" and p.slot is not None]
 
 
 def _can_trace(worker: Worker, module: Module) -> bool:

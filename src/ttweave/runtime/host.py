@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ttweave.binary.weights import fingerprint
 from ttweave.canonical_ir.mesh import ONE_CHIP, Mesh, PerChip, along_axis, on_chip, on_each_chip
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.op import Trait, violation
@@ -23,6 +24,10 @@ def _misfit(instruction: Instruction, error: Exception) -> CompileError:
 
 
 class HostExecutor:
+    """NumPy makes views where the device would copy, so any new state may share its memory."""
+
+    place, pins_state = None, True
+
     def __init__(self, module: Module) -> None:
         for program in module.programs.values():
             for instruction in program.instructions:
@@ -43,8 +48,18 @@ class HostExecutor:
         inputs = [fresh.get(slot, tensor) for slot, tensor in enumerate(kept)]
         return run_program(program, inputs, cached, self.mesh)
 
-    def upload(self, parts: Sequence[Array], spec: Spec) -> Any:
+    def upload(self, parts: Sequence[Array], spec: Spec, *, lasting: bool) -> Any:
         return PerChip(parts) if len(parts) > 1 else parts[0]
+
+    def assign(self, pairs: Sequence[tuple[Any, Any]]) -> Sequence[Any]:
+        return [
+            new if new is old else on_each_chip(lambda parts: parts[0].copy(), [new])
+            for old, new in pairs
+        ]
+
+    def digest(self, tensor: Any) -> str:
+        parts = tensor if isinstance(tensor, PerChip) else [tensor]
+        return fingerprint({str(chip): part for chip, part in enumerate(parts)})
 
     def download(self, requests: Sequence[tuple[Any, int]]) -> Sequence[Sequence[Array]]:
         return [[on_chip(tensor, chip) for chip in range(chips)] for tensor, chips in requests]

@@ -3,7 +3,7 @@ nothing."""
 
 from typing import Any, NamedTuple
 
-from ttweave.device_ir.program import Module, Program, Spec
+from ttweave.device_ir.program import Module, Program, Spec, Tensor, blaming
 from ttweave.runtime.device import DeviceExecutor, DeviceTensor, described
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.process import Worker
@@ -11,7 +11,7 @@ from ttweave.runtime.source import Source
 
 
 class CheckReport(NamedTuple):
-    """One call of the model: our ops, and the device programs that TT-NN makes of them."""
+    """One call of each program: our ops, and the device programs that TT-NN makes of them."""
 
     ops: int
     device_programs: int
@@ -25,6 +25,8 @@ class Checker(DeviceExecutor):
             super().__init__(worker, Source(module, checked=checked))
         self.module, self.build_kernels = module, build_kernels
         self.record: list[Any] = []
+        self.pool: dict[object, DeviceTensor] = {}
+        self.cached: dict[str, Any] = {}
 
     def send_call(self, *command: Any) -> None:
         self.record = self.finish("capture", self.build_kernels, "call", *command)
@@ -38,18 +40,31 @@ class Checker(DeviceExecutor):
         """TT-NN's record of one call: the kind, parameters and connections of each of its own
         calls, buffers and circular buffers."""
         with self.worker.lock:
-            inputs = {tensor: self.blank(tensor.spec) for tensor in program.inputs}
-            cached = {}
+            inputs = self.inputs(program)
             for call, callee in self.module.cached_calls(program):
-                given = self.hold([inputs[tensor] for tensor in call.inputs])
-                cached[callee.name] = self.hold(self.call(callee, given, {}, {}))
-            self.call(program, self.hold(list(inputs.values())), {}, cached)
+                if callee.name not in self.cached:
+                    given = self.hold([inputs[tensor] for tensor in call.inputs])
+                    self.cached[callee.name] = self.hold(self.call(callee, given, {}, {}))
+            self.call(program, self.hold(list(inputs.values())), {}, self.cached)
         return self.record
+
+    def inputs(self, program: Program) -> dict[Tensor, DeviceTensor]:
+        """Weights and state stay for the programs after it, as they do in a loaded model."""
+        lasting = {p.slot: p.name for p in program.arguments if p.kind != "input"}
+        found = {}
+        for slot, tensor in enumerate(program.inputs):
+            key = lasting.get(slot), tensor.spec
+            found[tensor] = self.pool.get(key) or self.blank(tensor.spec)
+            if slot in lasting:
+                self.pool[key] = found[tensor]
+        return found
 
 
 def check_module(module: Module, *, build_kernels: bool) -> CheckReport:
-    """Checks each entry, and counts the first."""
-    record, *_ = map(Checker(module, build_kernels=build_kernels).capture, module.entries)
-    called = [params["name"] for kind, params, _ in record if kind == "function_start"]
-    programs = [name for name in called if name.endswith("Operation") or "prim::" in name]
-    return CheckReport(len(module.entry.work), len(programs))
+    checker, programs = Checker(module, build_kernels=build_kernels), 0
+    for entry in module.entries:
+        with blaming(entry.label):
+            record = checker.capture(entry)
+        called = [params["name"] for kind, params, _ in record if kind == "function_start"]
+        programs += sum(name.endswith("Operation") or "prim::" in name for name in called)
+    return CheckReport(sum(len(entry.work) for entry in module.entries), programs)

@@ -1,48 +1,35 @@
 """A loaded binary: `load`, `Model.run` and `check`."""
 
+import copy
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from ttweave.binary.modules import decode_module
 from ttweave.binary.weights import find_weights, read_weights
-from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.mesh import Mesh
-from ttweave.canonical_ir.types import Array, Shape
-from ttweave.device_ir.program import Module, Port
+from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.program import Module, chosen_name
 from ttweave.errors import CompileError
 from ttweave.files import read_bytes
 from ttweave.runtime.device import open_executor
+from ttweave.runtime.entry_point import ArrayInfo, EntryPoint
 from ttweave.runtime.host import HostExecutor
 from ttweave.runtime.mesh import Chips
 from ttweave.runtime.mock import CheckReport, check_module
 from ttweave.runtime.pool import Executor, Pool, SharedState
 from ttweave.runtime.process import Worker
-from ttweave.runtime.session import Session
+from ttweave.runtime.store import Store
 from ttweave.runtime.transfer import checked
 
 DEVICES = ("host", "ttnn")
-_EFFECTS = {"print": ops.PRINT, "assert": ops.ASSERT}
-
-
-class ArrayInfo(NamedTuple):
-    """An input or output of a model, as the source declares it."""
-
-    name: str
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    @classmethod
-    def of(cls, port: Port) -> ArrayInfo:
-        return cls(port.name, port.shape, port.dtype.numpy)
 
 
 class Model:
-    """A binary that is ready to run. `inputs` and `outputs` describe the arrays of `run`."""
+    """A binary that is ready to run. If it has several entry points, `model[name]` is the model
+    that runs one of them, over the same weights and state."""
 
     def __init__(
         self,
@@ -51,6 +38,7 @@ class Model:
         device: str = "host",
         share_state: Model | None = None,
         trace: bool = False,
+        store: Store | None = None,
     ) -> None:
         if device not in DEVICES:
             raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
@@ -60,12 +48,6 @@ class Model:
             raise CompileError("models that share state must be compiled for the same mesh")
         self.device: str = device
         self.mesh: Mesh = module.mesh
-        program = module.entry
-        self._given = [port for port in program.arguments if not port.stored]
-        self._returned = [port for port in program.results if port.kind != "state"]
-        self._state = {port.name: port for port in program.arguments if port.kind == "state"}
-        self.inputs = [ArrayInfo.of(port) for port in self._given]
-        self.outputs = [ArrayInfo.of(port) for port in program.results if port.kind == "output"]
         self._shared: SharedState = share_state._shared if share_state else SharedState()
         self._worker: Worker | None = share_state._worker if share_state else None
         self._lock: threading.RLock = share_state._lock if share_state else threading.RLock()
@@ -79,69 +61,63 @@ class Model:
                 if self._worker
                 else HostExecutor(module)
             )
-            self._pool = Pool(module, weights, executor, self._shared)
-            self._session = Session(module, program, weights, self._pool)
+            self._pool = pool = Pool(module, weights, executor, self._lock, self._shared, store)
+            self._entry_points = {
+                name: EntryPoint(module, name, weights, pool) for name in module.entry_points
+            }
             if self._worker:
                 self._worker.trim_memory()
+        self._chosen: str | None = None
+
+    def __getitem__(self, name: str) -> Model:
+        chosen = copy.copy(self)
+        chosen._chosen = chosen_name(self._entry_points, name)
+        return chosen
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entry_points)
+
+    @property
+    def entry_point(self) -> EntryPoint:
+        return self._entry_points[chosen_name(self._entry_points, self._chosen)]
+
+    @property
+    def inputs(self) -> list[ArrayInfo]:
+        """The arrays that `run` takes, at the largest size."""
+        return self.entry_point.inputs
+
+    @property
+    def outputs(self) -> list[ArrayInfo]:
+        return self.entry_point.outputs
+
+    @property
+    def sizes(self) -> dict[str, tuple[int, ...]]:
+        """The sizes of each dimension, if the model was compiled for several."""
+        return {each.name: tuple(each.sizes) for each in self.entry_point.dimensions}
 
     def run(self, /, *arrays: Any, **named: Any) -> list[Array]:
         """Runs the model on arrays given in order or by name, and returns its results in order.
 
         State that was compiled without a value is an input too; None, or leaving it out, keeps it.
         """
-        names = [port.name for port in self.inputs]
-        named = dict.fromkeys(self._state.keys() & names[len(arrays) :]) | named
-        given = dict(zip(names, arrays, strict=False))
-        if len(arrays) > len(names) or given.keys() & named.keys() or {*given, *named} != {*names}:
-            raise CompileError(_mismatch(names, len(arrays), named))
-        given |= named
-        arguments = [
-            None if given[p.name] is None and p.kind == "state" else checked(p, given[p.name])
-            for p in self._given
-        ]
-        with self._lock:
-            returned = self._session.run(arguments)
-        results = []
-        for port, array in zip(self._returned, returned, strict=True):
-            if port.kind == "output":
-                results.append(array)
-                continue
-            try:
-                _EFFECTS[port.kind].evaluate(array, message=port.name)
-            except CompileError as error:
-                raise error.at(port.location) from None
-        return results
+        return self.entry_point.run(arrays, named)
 
     def read_state(self) -> dict[str, Array]:
         with self._lock:
             return self._pool.read_state()
 
     def write_state(self, arrays: Mapping[str, Any]) -> None:
-        for name in arrays.keys() - self._state.keys():
-            raise CompileError(f"the model has no state named {name}; it has {list(self._state)}")
-        converted = {name: checked(self._state[name], array) for name, array in arrays.items()}
+        ports = self._pool.state_ports
+        for name in arrays.keys() - ports.keys():
+            raise CompileError(f"the model has no state named {name}; it has {list(ports)}")
+        converted = {name: checked(ports[name][0], array) for name, array in arrays.items()}
         with self._lock:
             self._pool.write_state(converted)
 
     def reset_state(self) -> None:
         """Returns the state to what it was when the model was compiled."""
         with self._lock:
-            self._pool.reset_state(self._state)
-
-
-def _mismatch(names: list[str], count: int, named: Mapping[str, Any]) -> str:
-    def listed(some: list[str]) -> str:
-        return ", ".join(some[:10]) + (f" and {len(some) - 10} more" if some[10:] else "")
-
-    faults = {
-        "missing": [name for name in names[count:] if name not in named],
-        "unknown": [name for name in named if name not in names],
-        "given twice": [name for name in names[:count] if name in named],
-    }
-    found = [f"{fault}: {listed(some)}" for fault, some in faults.items() if some]
-    return "; ".join(
-        [f"the model takes {len(names)} inputs ({listed(names)})", *(found or [f"got {count}"])]
-    )
+            self._pool.reset_state(self._pool.state_ports)
 
 
 def load(

@@ -3,75 +3,83 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ttweave.binary.weights import fingerprint
+import numpy as np
+
 from ttweave.canonical_ir.types import Array
 from ttweave.device_ir.host_checks import arguments_read, computed_steps, first_failure
-from ttweave.device_ir.program import Module, Port, Program
+from ttweave.device_ir.memory import borrowed_state
+from ttweave.device_ir.program import Port, Program
 from ttweave.errors import CompileError, Location
 from ttweave.runtime.pool import Held, Pool
+from ttweave.runtime.resident import DeviceArray
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 class Session:
-    """`slots` has the inputs that stay from call to call: weights, and parameters as last given."""
+    """`given` are the arguments that a caller passes, and `returned` the results but for state."""
 
-    def __init__(
-        self, module: Module, program: Program, weights: Mapping[str, Array], pool: Pool
-    ) -> None:
+    def __init__(self, program: Program, weights: Mapping[str, Array], pool: Pool) -> None:
         self.program, self.pool, self.state = program, pool, pool.state
-        self.cached_calls = module.cached_calls(program)
+        self.given = [port for port in program.arguments if not port.stored]
+        self.returned = [port for port in program.results if port.kind != "state"]
         self.weight_ports = {p.name: p for p in program.arguments if p.stored and p.kind != "state"}
         self.bound_ports = [p for p in program.arguments if p.name not in self.weight_ports]
         self.checked_names = arguments_read(program.steps)
         self.checked_weights = {n: weights[n] for n in self.weight_ports if n in self.checked_names}
-        self.slots: list[Any] = [None] * len(program.inputs)
-        for port in self.weight_ports.values():
-            if port.slot is not None:
-                self.slots[port.slot] = pool.weights[port.name, port.cuts, program.spec_of(port)]
-        self.steady: tuple[Any, dict[str, Any]] | None = None
-        self.fingerprints: dict[str, str] = {}
+        self.borrowed = borrowed_state(program)
         self.followed: dict[str, Held] = {}
 
-    def run(self, arrays: Sequence[Any]) -> list[Array]:
-        """Takes checked arguments. Gives one array for each result that is not state.
+    def run(
+        self, arrays: Sequence[Any], donated: Sequence[DeviceArray] = (), *, keep: bool = False
+    ) -> list[Any]:
+        """Takes checked arguments, and gives an array for each port in `returned`. With `keep`,
+        outputs stay with the executor.
 
-        A call that fails one of the host's checks changes nothing. After that, state moves on only
-        if every assertion holds, but for a cache entry written in place.
+        A call that fails one of the host's checks changes nothing. After that, the `donated` are
+        gone, and state moves on only if every assertion holds, but for a cache entry written in
+        place.
         """
-        if self.program.checks:
+        program, pool = self.program, self.pool
+        if program.checks:
             self.check(arrays)
         if self.state:
             self.follow_state()
-        fresh = self.bind(arrays)
-        kept, cached = self.steady = self.steady or self.prepare()
-        outputs = self.pool.executor.call(self.program, kept, fresh, cached)
+        fresh = self.bind(arrays, copy=keep)
+        kept, cached = pool.steady_inputs(program)
+        for array in donated:
+            array.delete()
+        outputs = pool.executor.call(program, kept, fresh, cached)
         returned, state = [], {}
-        for port in self.program.results:
+        for port in program.results:
             held = Held(port, None if port.slot is None else outputs[port.slot])
             if port.kind == "state":
                 state[port.name] = held
             else:
                 returned.append(held)
-        results = self.pool.download(*returned)
+        results = self.resident(returned) if keep else pool.download(*returned)
         pairs = zip(returned, results, strict=True)
         if state and all(array.all() for (port, _), array in pairs if port.kind == "assert"):
-            self.state |= state
+            pool.advance_state(state, self.borrowed)
         return results
 
-    def prepare(self) -> tuple[Any, dict[str, Any]]:
-        """What every call takes until a parameter changes."""
-        given = dict(zip(self.program.inputs, self.slots, strict=True))
-        cached = {
-            callee.name: self.pool.results_of(callee, [given[tensor] for tensor in call.inputs])
-            for call, callee in self.cached_calls
-        }
-        return self.pool.executor.hold(self.slots), cached
+    def resident(self, returned: list[Held]) -> list[Any]:
+        effects = iter(self.pool.download(*(h for h in returned if h.port.kind != "output")))
+        specs = [tensor.spec for tensor in self.program.outputs]
+        return [
+            DeviceArray(self.pool, held, None if held.port.slot is None else specs[held.port.slot])
+            if held.port.kind == "output"
+            else next(effects)
+            for held in returned
+        ]
 
     def check(self, arrays: Sequence[Any]) -> None:
-        """State that a check reads, such as a cache's length, is fetched from the device."""
-        ports = (port for port in self.bound_ports if not port.stored)
-        given = {p.name: array for p, array in zip(ports, arrays, strict=True) if array is not None}
+        """What a check reads of the device's tensors, such as a cache's length, is fetched."""
+        given = {
+            port.name: np.asarray(array)
+            for port, array in zip(self.given, arrays, strict=True)
+            if array is not None and port.name in self.checked_names
+        }
         names = [name for name in self.checked_names - given.keys() if name in self.state]
         fetched = self.pool.download(*(self.state[name] for name in names)) if names else []
         known = self.checked_weights | dict(zip(names, fetched, strict=True)) | given
@@ -87,43 +95,42 @@ class Session:
         """A weight of this program takes the value of the state that shares its name."""
         for name in self.state.keys() & self.weight_ports.keys():
             if self.followed.get(name) is not (held := self.state[name]):
-                self.keep(self.weight_ports[name], *self.pool.download(held))
+                self.set_parameter(self.weight_ports[name], *self.pool.download(held))
                 self.followed[name] = held
 
-    def bind(self, arrays: Sequence[Any]) -> dict[int, Any]:
-        """The tensors of inputs and of state, by slot."""
+    def bind(self, arrays: Sequence[Any], *, copy: bool) -> dict[int, Any]:
+        """The tensors of inputs and of state, by slot. With `copy`, none views a caller's array."""
         given, fresh = iter(arrays), {}
         for port in self.bound_ports:
-            array = None if port.stored else next(given)
+            array: Any = None if port.stored else next(given)
             if port.kind == "parameter":
-                self.keep(port, array)
+                self.set_parameter(port, np.asarray(array))
                 continue
-            tensor = self.upload(port, array) if port.kind == "input" else self.current(port, array)
+            is_input = port.kind == "input"
+            tensor = self.input(port, array, copy) if is_input else self.current(port, array)
             if port.slot is not None:
                 fresh[port.slot] = tensor
         return fresh
+
+    def input(self, port: Port, array: Any, copy: bool) -> Any:
+        spec = self.program.spec_of(port)
+        if isinstance(array, DeviceArray):
+            if (tensor := array.tensor_for(self.pool, port, spec)) is not None:
+                return tensor
+            array = np.asarray(array)
+        elif copy and self.pool.executor.place is None:
+            array = array.copy()
+        return self.pool.upload(port, spec, array, lasting=False)
 
     def current(self, port: Port, given: Array | None) -> Any:
         """The state's tensor. Another program may have left it cut over the chips another way."""
         if given is None and self.state[port.name].port.cuts != port.cuts:
             (given,) = self.pool.download(self.state[port.name])
         if given is not None:
-            self.state[port.name] = Held(port, self.copy_of(port, given))
+            form = port, self.program.spec_of(port)
+            self.pool.write_state({port.name: given}, {port.name: form})
         return self.state[port.name].tensor
 
-    def keep(self, port: Port, array: Any) -> None:
-        """A parameter is uploaded, and the work on it redone, only when its content changes."""
-        if port.slot is None:
-            return
-        if self.fingerprints.get(port.name) != (content := fingerprint({"": array})):
-            self.slots[port.slot], self.steady = self.copy_of(port, array), None
-            self.fingerprints[port.name] = content
-
-    def upload(self, port: Port, array: Any) -> Any:
-        return self.pool.upload(port, self.program.spec_of(port), array)
-
-    def copy_of(self, port: Port, array: Array) -> Any:
-        """A tensor that is known to exist, and that the caller's array no longer affects."""
-        tensor = self.upload(port, array.copy())
-        self.pool.download()
-        return tensor
+    def set_parameter(self, port: Port, array: Array) -> None:
+        if spec := self.program.spec_of(port):
+            self.pool.set_parameter(port, spec, array)

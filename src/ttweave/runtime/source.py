@@ -1,6 +1,7 @@
 """A module's programs as Python functions over `ttnn`."""
 
 from ttweave.device_ir.call import Call, placement
+from ttweave.device_ir.memory import last_uses
 from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import DRAM, Instruction, Module, Program, Tensor
 
@@ -10,7 +11,8 @@ type _Line = tuple[str, Instruction | None]
 class Source:
     """`text` defines `PROGRAMS`, which has a function `(device, inputs, cached)` for each program's
     name. `cached` has the results of the programs that it calls once, by their names. The text uses
-    the names of `worker/support.py`.
+    the names of `worker/support.py`. A function lets go of a call's own inputs, in the list too, as
+    soon as it has used them.
 
     `origins` gives the instruction behind a line of it, by its number. With `checked`, each result
     is passed to `expect` with what the binary declares of it.
@@ -37,6 +39,7 @@ class Source:
         names: dict[Tensor, str] = {t: f"inputs[{i}]" for i, t in enumerate(program.inputs)}
         lines: list[_Line] = [("", None), ("", None)]
         lines.append((f"def {function}(device, inputs, cached):", None))
+        ends = last_uses(program)
         for step in program.instructions:
             op, inputs = step.op, [names[tensor] for tensor in step.inputs]
             text = op.call(Call(step, inputs, self._share))
@@ -53,5 +56,6 @@ class Source:
                 flat = Trait.REGROUPS_ROWS in op.traits and step.inputs[0].spec.memory == DRAM
                 expectation = f"expect({names[tensor]}, {shape}, {placement(tensor.spec)}, {flat=})"
                 lines.append((f"    {expectation}", step))
+            lines += [(f"    inputs[{slot}] = None", None) for slot in ends.get(step, ())]
         returned = ", ".join(names[tensor] for tensor in program.outputs)
         return [*lines, (f"    return [{returned}]", None)]

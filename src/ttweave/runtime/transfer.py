@@ -11,15 +11,24 @@ from ttweave.errors import CompileError
 
 
 def checked(port: Port, given: Any) -> Array:
-    """The argument in its declared type. Another type is taken only if no value changes."""
-    try:
-        array = np.asarray(without_keys(given))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise CompileError(f"input {port.name} is not an array: {error}") from None
+    """The argument in its declared shape and type."""
+    array = as_array(port.name, given)
     if array.shape != port.shape:
         raise CompileError(
             f"input {port.name} must have shape {list(port.shape)}, got {list(array.shape)}"
         )
+    return converted(port, array)
+
+
+def as_array(name: str, given: Any) -> Array:
+    try:
+        return np.asarray(without_keys(given))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CompileError(f"input {name} is not an array: {error}") from None
+
+
+def converted(port: Port, array: Array) -> Array:
+    """The array in the port's type. Another type is taken only if no value changes."""
     wanted = port.dtype.numpy
     if array.dtype.kind == "V" and array.dtype != wanted and wanted.name == "bfloat16":
         if array.dtype.itemsize == 2:  # how NumPy's own files hold bfloat16
@@ -28,11 +37,11 @@ def checked(port: Port, given: Any) -> Array:
         return array
     elif array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
         with np.errstate(all="ignore"):
-            converted = array.astype(wanted)
-            same = converted.astype(array.dtype) == array
-            same &= (converted < 0) == (array < 0)
+            result = array.astype(wanted)
+            same = result.astype(array.dtype) == array
+            same &= (result < 0) == (array < 0)
             if (same | ((array != array) & port.dtype.is_float)).all():
-                return converted
+                return result
     raise CompileError(
         f"input {port.name} must be {wanted.name}, got {array.dtype.name} values that it cannot "
         "hold exactly; convert it first"

@@ -4,43 +4,16 @@ import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ttweave.binary.modules import decode_module
 from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
-from ttweave.device_ir.op import Trait
-from ttweave.device_ir.program import DRAM, L1, Instruction, Module, Port, Tensor
+from ttweave.device_ir.memory import Step, footprint, in_units, steps
+from ttweave.device_ir.program import MAIN, Module, Port, Program, chosen_name
+from ttweave.device_ir.sizes import Dimension
 from ttweave.errors import printable
 from ttweave.files import read_bytes, write_bytes
 
 _LISTED = 12
-
-
-class Step(NamedTuple):
-    """One call, and the bytes of activations that are live while it runs."""
-
-    instruction: Instruction
-    l1: int
-    dram: int
-
-
-def _steps(module: Module) -> list[Step]:
-    held: Counter[str] = Counter()
-    owner: dict[Tensor, Tensor] = {}
-    references: Counter[Tensor] = Counter()
-    steps = []
-    for instruction in module.entry.instructions:
-        if Trait.FREES in instruction.op.traits:
-            references[buffer := owner.get(instruction.inputs[0], instruction.inputs[0])] -= 1
-            held[buffer.spec.memory] -= 0 if references[buffer] else buffer.spec.bytes
-        elif instruction.op.is_work:
-            for tensor in instruction.outputs:
-                source = instruction.inputs[0] if instruction.op.is_view(instruction) else tensor
-                buffer = owner[tensor] = owner.get(source, source)
-                references[buffer] += 1 if source in owner else 2  # a view never frees an argument
-                held[tensor.spec.memory] += tensor.spec.bytes if buffer is tensor else 0
-            steps.append(Step(instruction, held[L1], held[DRAM]))
-    return steps
 
 
 def one_line(text: str) -> str:
@@ -48,19 +21,31 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def in_units(size: int) -> str:
-    return f"{size / 1e3:.1f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
-
-
 def _ports(ports: list[Port]) -> str:
     shown = [f"{p.name}: {'x'.join(map(str, (*p.shape, p.dtype)))}" for p in ports[:_LISTED]]
     return ", ".join(shown) + (f", and {len(ports) - _LISTED} more" if ports[_LISTED:] else "")
 
 
+def _padding(dimension: Dimension) -> str:
+    if dimension.obstacle:
+        return f"it is not padded, because {dimension.obstacle}"
+    fills = " and ".join(f"{name}={fill:g}" for name, fill in dimension.fills.items())
+    return f"other sizes from {dimension.lowest} are padded with {fills or 'copies of a row'}"
+
+
+def _peaks(calls: list[Step]) -> str:
+    l1 = max((step.l1 for step in calls), default=0)
+    dram = max((step.dram for step in calls), default=0)
+    return f"{in_units(l1)} in L1, {in_units(dram)} in DRAM"
+
+
 @dataclass
 class Inspection:
+    """`steps` are those of the `program` that is shown in detail."""
+
     name: str
     module: Module
+    program: Program
     steps: list[Step]
 
     @property
@@ -69,17 +54,15 @@ class Inspection:
 
     @property
     def facts(self) -> dict[str, str]:
-        module, program = self.module, self.module.entry
+        module, program, needed = self.module, self.program, footprint(self.module)
         arguments, cached = program.arguments, [p for _, p in module.cached_calls(program)]
-        kept = [program.spec_of(port) for port in arguments if port.kind != "input"]
-        kept += [tensor.spec for callee in cached for tensor in callee.outputs]
-        resident = sum(spec.bytes for spec in kept if spec and spec.memory == DRAM)
+        resident, share = needed.lasting, needed.total / (needed.capacity or 1)
+        full = f"{share:.1%} of {in_units(needed.capacity)} is in use" if needed.capacity else ""
         chips = f"{mesh_name(module.mesh)} chips; calls and memory are each chip's"
-        l1 = max((step.l1 for step in self.steps), default=0)
-        dram = max((step.dram for step in self.steps), default=0)
         facts = {
             "target": "{}, {}x{} cores".format(*module.chip),
             "mesh": "" if module.mesh == ONE_CHIP else chips,
+            **self.programs,
             "held in parts": _ports([p for p in arguments if p.cuts]),
             "inputs": _ports([p for p in arguments if p.kind == "input"]),
             "parameters to pass": _ports(
@@ -91,9 +74,27 @@ class Inspection:
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
             "calls at load": str(sum(len(callee.work) for callee in cached) or ""),
             "weights and state": f"{in_units(resident)} in DRAM",
-            "peak activations": f"{in_units(l1)} in L1, {in_units(dram)} in DRAM",
+            "peak activations": _peaks(self.steps),
+            "DRAM": ", by ".join(filter(None, [full, str(needed)])),
         }
         return {label: text for label, text in facts.items() if text}
+
+    @property
+    def programs(self) -> dict[str, str]:
+        """The facts on entry points and sizes, if the binary has such."""
+        module, facts = self.module, {}
+        if list(module.entry_points) == [MAIN] and not module.dimensions:
+            return {}
+        for name, programs in module.entry_points.items():
+            inputs = [p for p in programs[-1].arguments if not p.stored]
+            outputs = [p for p in programs[-1].results if p.kind == "output"]
+            facts[f"entry point {name}"] = f"({_ports(inputs)}) -> ({_ports(outputs)})"
+            for each in module.dimensions.get(name, ()):
+                facts[f"{name} has {each}"] = _padding(each)
+            for program in programs:
+                calls = steps(module, program)
+                facts[f"program {program.name}"] = f"{len(calls)} calls, peak {_peaks(calls)}"
+        return facts | {"shown in detail": f"{self.program.name}; choose another with --program"}
 
     @property
     def notes(self) -> list[str]:
@@ -111,7 +112,11 @@ class Inspection:
         write_bytes(Path(path), write_page(self))
 
 
-def inspect(path: str | os.PathLike[str]) -> Inspection:
-    """Reads a saved binary; its weights are not needed."""
+def inspect(path: str | os.PathLike[str], program: str | None = None) -> Inspection:
+    """Reads a saved binary; its weights are not needed. `program` names the program to show in
+    detail, or its entry point, which stands for its largest size. By default that is the first."""
     module = decode_module(read_bytes(Path(path)), path)
-    return Inspection(Path(path).name, module, _steps(module))
+    shown = {name: programs[-1] for name, programs in module.entry_points.items()}
+    shown |= {entry.name: entry for entry in module.entries}
+    chosen = shown[chosen_name(shown, program or module.entry.entry_point)]
+    return Inspection(Path(path).name, module, chosen, steps(module, chosen))

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from ttweave.device_ir.memory import in_units
 from ttweave.device_ir.program import L1, Instruction, Spec
 from ttweave.errors import Location
 from ttweave.tools import lanes
 from ttweave.tools.folding import Section, fold
 from ttweave.tools.html import document, text
-from ttweave.tools.inspection import Inspection, in_units
+from ttweave.tools.inspection import Inspection
 
 _STYLE = f"""
 .L1 {{ fill: #0a7d5a; color: #0a7d5a }} .DRAM {{ fill: #b4540a; color: #b4540a }}

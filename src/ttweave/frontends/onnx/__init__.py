@@ -15,10 +15,15 @@ from ttweave.frontends.onnx.loading import is_text, load
 from ttweave.options import Options
 
 
+def parse_once(
+    model: Any, example_inputs: Sequence[Any], _: Options
+) -> tuple[Importer, Sequence[Any]]:
+    return model if isinstance(model, Importer) else Importer(*load(model)), example_inputs
+
+
 def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
-    proto, storage = load(model)
-    importer = Importer(proto, storage)
-    graph = importer.graph
+    importer, _ = parse_once(model, example_inputs, options)
+    proto, graph = importer.model, importer.new_graph(follow_sizes=options.linked)
     declared = run_time_inputs(proto.graph)
     types = input_types(declared, example_inputs, options)
     inputs = {d.name: graph.argument(str(d.name), t) for d, t in zip(declared, types, strict=True)}

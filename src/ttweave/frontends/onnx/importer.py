@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto
 
 from ttweave.canonical_ir import Graph, Value
+from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.frontends.limits import MAX_NESTING
 from ttweave.frontends.onnx import converters, functions  # noqa: F401 (converters register)
@@ -16,12 +17,23 @@ from ttweave.frontends.onnx.bodies import Attribute, Body, Node, domain_name
 from ttweave.frontends.onnx.functions import OLDEST_OPSET, Function
 from ttweave.frontends.onnx.registry import Call, Converter, Item, Stored, describe, find_converter
 from ttweave.frontends.onnx.tensors import Narrow, Storage, check_shape, holder
+from ttweave.frontends.size_flow import SizeFlow, Vocabulary
 
 MAX_NODES = 1_000_000
 """The most nodes that a model may come to, with its calls inlined and its loops unrolled."""
 _SMALL_CONSTANT = 1024
 _MALFORMED = (ValueError, IndexError, ArithmeticError, MemoryError)
 """What Python and NumPy raise in a converter when ranks, lengths or sizes make no sense."""
+_ON_SIZES = Vocabulary(
+    read={"Shape", "Size"},
+    take_as_shape={"Reshape": 1, "Expand": 1, "ConstantOfShape": 0},
+    pass_on={"Concat": None, "Where": (1, 2)}
+    | dict.fromkeys(
+        ["Cast", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"], (0,)
+    ),
+    multiply="Mul",
+    compare="Equal",
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Importer:
     """Creating one checks the model's structure, and that every op it surely runs is supported."""
 
     def __init__(self, model: onnx.ModelProto, storage: Storage) -> None:
-        self.graph = Graph()
+        self.model = model
         self._storage = storage
         self._opsets = functions.read_opsets(model.opset_import)
         self._main = Body.of_graph(model.graph)
@@ -55,13 +67,19 @@ class Importer:
         self._local = {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
         self._functions: dict[tuple[str, str, str], tuple[Function, int] | None] = {}
         self._handlers: dict[tuple[str, str, int | None], Any] = {}
-        self._tensors: dict[int, tuple[object, Stored]] = {}
+        self._arrays: dict[int, tuple[object, Array]] = {}
         self._unsupported: list[Location] = []
-        self._converted = 0
         self._sizes: dict[Body, int] = {}
         self._survey(self._main, self._opsets, 0)
         if not all(self._is_supported(node, self._opsets) for node in self._main.nodes):
             raise unsupported(self._unsupported)
+
+    def new_graph(self, *, follow_sizes: bool) -> Graph:
+        """Starts a conversion. All share the parsed model and its arrays."""
+        self.graph, self._converted = Graph(), 0
+        self._tensors: dict[int, Stored] = {}
+        self._flow = SizeFlow(self.graph, _ON_SIZES) if follow_sizes else None
+        return self.graph
 
     def run_main(self, inputs: Mapping[str, Item]) -> list[Item]:
         return _present(self._run(self._main, dict(inputs), Scope(self._opsets)))
@@ -133,7 +151,11 @@ class Importer:
             graph.location = location
             inputs = [names[name] if name else None for name in node.inputs]
             try:
-                _bind_results(node, self._convert(node, inputs, names, scope), names)
+                results = self._convert(node, inputs, names, scope)
+                if self._flow and node.key not in self._local:
+                    op = f"{node.domain}.{node.op}" if node.domain else node.op
+                    results = self._flow.follow(op, inputs, results)
+                _bind_results(node, results, names)
             except CompileError as error:
                 raise error.at(location) from None
             except _MALFORMED as error:
@@ -212,15 +234,17 @@ class Importer:
         """Made once, however often a loop or a call meets it."""
         if id(proto) not in self._tensors:
             sparse = isinstance(proto, onnx.SparseTensorProto)
-            array = self._storage.dense(proto) if sparse else self._storage.array(proto)
+            if id(proto) not in self._arrays:  # keeping the proto keeps its id from being reused
+                read = self._storage.dense if sparse else self._storage.array
+                self._arrays[id(proto)] = proto, read(proto)
+            array = self._arrays[id(proto)][1]
             if is_weight or array.size > _SMALL_CONSTANT:
                 value = self.graph.weight(name, array)
             else:
                 value = self.graph.constant(np.array(array))
             code = (proto.values if sparse else proto).data_type
-            # Keeping the proto keeps its id from being reused.
-            self._tensors[id(proto)] = proto, Narrow(value, code) if holder(code) else value
-        return self._tensors[id(proto)][1]
+            self._tensors[id(proto)] = Narrow(value, code) if holder(code) else value
+        return self._tensors[id(proto)]
 
 
 class _Closure:

@@ -31,6 +31,7 @@ __all__ = [
     "collectives",
     "control",
     "indexing",
+    "parse_once",
     "pointwise",
     "products",
     "read",
@@ -43,12 +44,21 @@ __all__ = [
 _WEIGHTS = ("parameter", "constant")
 
 
-def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
+def parse_once(
+    model: Any, example_inputs: Sequence[Any], _: Options
+) -> tuple[Source, Sequence[Any]]:
     source = open_source(model, example_inputs)
-    reader = Reader(source.module, source.origin)
+    reader = source.reader or Reader(source.module, source.origin)
+    return source._replace(reader=reader), example_inputs
+
+
+def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
+    source = parse_once(model, example_inputs, options)[0].holding(options.state)
+    reader = source.reader
+    assert reader
     entry = reader.entry()
     main, graph = reader.function(entry), Graph(entry)
-    importer = Importer(reader, graph)
+    importer = Importer(reader, graph, follow_sizes=options.linked)
     importer.refuse_unsupported(main)
     examples = () if source.origin == "function" else list(map(without_keys, example_inputs))
     graph.mesh, importer.replicas, presharded = find_layout(importer, main, options.mesh)
@@ -133,9 +143,12 @@ def _arguments(
         mark = marked.get(index, {})
         weight = mark.get("jax.const") or mark.get("ttcore.argument_type") in _WEIGHTS
         role = Role.PARAMETER if weight or index in source.held else Role.INPUT
-        role = Role.STATE if index in source.written else role
+        is_state = index in source.written or declared[index].name in options.state
+        role = Role.STATE if is_state else role
         values.append(graph.argument(declared[index].name, type, role, source.held.get(index)))
         values[-1].attrs["argument"].may_change = index in source.held
+        if index in source.refs:
+            graph.origins[values[-1].attrs["argument"].name] = source.refs[index]
     if presharded:
         values = [chips.own_part(x, len(own[1])) for x, own in zip(values, inputs, strict=True)]
     return leading + [values[index] for index in kept]

@@ -8,9 +8,19 @@ from ttweave.canonical_ir import Graph, Value, known, ops
 from ttweave.canonical_ir.types import DType, Shape, ints, tensor_type
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.frontends.limits import MAX_NESTING
+from ttweave.frontends.size_flow import SizeFlow, Vocabulary
 from ttweave.frontends.stablehlo.steps import Block, Reader, Step
 
 MAX_STEPS = 5_000_000
+_ON_SIZES = Vocabulary(
+    read={"get_dimension_size"},
+    take_as_shape={"dynamic_reshape": 1, "dynamic_broadcast_in_dim": 1, "dynamic_iota": 0},
+    pass_on=dict.fromkeys(["broadcast_in_dim", "concatenate", "convert", "reshape"]),
+    multiply="multiply",
+    compare="compare",
+    ignore={"func.call", "@.shape_assertion"},
+    bound={"real_dynamic_slice", "dynamic_gather"},
+)
 
 type Convert = Callable[..., Any]
 CONVERTERS: dict[str, tuple[Convert, frozenset[str] | None]] = {}
@@ -91,9 +101,10 @@ def sizes(value: Value, what: str = "shape") -> Shape:
 
 
 class Importer:
-    def __init__(self, reader: Reader, graph: Graph) -> None:
+    def __init__(self, reader: Reader, graph: Graph, *, follow_sizes: bool = False) -> None:
         self.reader = reader
         self.graph = graph
+        self.flow = SizeFlow(graph, _ON_SIZES) if follow_sizes else None
         self.values: dict[int, Any] = {}
         self.constants: dict[int, Value] = {}  # by the identity of their attribute
         self.shardings: dict[int, Any] = {}  # what GSPMD's annotation says of a value
@@ -133,10 +144,11 @@ class Importer:
         values.update(zip(block.arguments, arguments, strict=True))
         for step in block.steps:
             graph.location = step.location
+            name, operands = op_name(step), [values[n] for n in step.operands]
             try:
-                results = self.convert(
-                    op_name(step), step, step.attrs, [values[n] for n in step.operands]
-                )
+                results = self.convert(name, step, step.attrs, operands)
+                if self.flow:
+                    results = self.flow.follow(name.removeprefix("stablehlo."), operands, results)
             except CompileError as error:
                 raise error.at(step.location) from None
             values.update(enumerate(results, step.result))

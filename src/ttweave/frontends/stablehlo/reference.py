@@ -26,7 +26,7 @@ def run_source(
 
     from ttweave.frontends.stablehlo import keys
 
-    source = open_source(model, example_inputs)
+    source = open_source(model, example_inputs).holding(options.state)
     if source.exported is not None and source.exported.nr_devices > 1:
         kept = [*source.leading, *(arrays[index] for index in source.kept)]
         with jax.enable_x64():

@@ -1,7 +1,7 @@
 """Each way that a user holds StableHLO, as one parsed module."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,12 +9,13 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _stablehlo
 
+from ttweave.canonical_ir.graph import Origin
 from ttweave.canonical_ir.random_keys import without_keys
 from ttweave.canonical_ir.types import Array
 from ttweave.errors import CompileError
 from ttweave.files import decode_text, read_bytes
 from ttweave.frontends.limits import MAX_NESTING
-from ttweave.frontends.stablehlo.steps import new_context
+from ttweave.frontends.stablehlo.steps import Reader, new_context
 
 if TYPE_CHECKING:
     from ttweave.frontends.stablehlo.functions import Traced
@@ -32,7 +33,8 @@ class Source(NamedTuple):
     `leading` arguments that JAX passes itself: a platform's index, or captured arrays.
 
     Of a function with refs, `held` has the values of the inputs that the program keeps itself, by
-    position. Its last results are the next values of those that are `written`."""
+    position. Its last results are the next values of those that are `written`. `refs` has those
+    and the refs that are passed."""
 
     module: Any
     origin: str
@@ -43,6 +45,14 @@ class Source(NamedTuple):
     trace: Any = None
     held: Mapping[int, Array] = {}
     written: Sequence[int] = ()
+    refs: Mapping[int, Origin] = {}
+    reader: Reader | None = None
+
+    def holding(self, names: Collection[str]) -> Source:
+        """With the passed refs of these names kept by the program too."""
+        inputs = self.inputs or ()
+        more = {at: ref.data for at, ref in self.refs.items() if inputs[at][0] in names}
+        return self._replace(held={**self.held, **more})
 
 
 def open_source(model: Any, examples: Sequence[Any]) -> Source:
@@ -136,14 +146,18 @@ def _captured(lowered: Any) -> list[Array]:
 
 def _from_function(function: Any, examples: Sequence[Any]) -> Source:
     """A ref that is closed over or written is not an input: the program holds its value."""
+    import jax
+
     from ttweave.frontends.stablehlo import functions
 
     traced = functions.trace_function(function, examples)
-    held = {
-        position: np.array(without_keys(functions.current(traced.leaves[position])))
-        for position in {*range(traced.closed), *traced.written}
+    refs = {
+        position: Origin(id(leaf), np.array(without_keys(functions.current(leaf))))
+        for position, leaf in enumerate(traced.leaves)
+        if isinstance(leaf, jax.Ref)
     }
-    return from_traced(traced)._replace(held=held, written=traced.written)
+    held = {position: refs[position].data for position in {*range(traced.closed), *traced.written}}
+    return from_traced(traced)._replace(held=held, written=traced.written, refs=refs)
 
 
 def from_traced(traced: Traced) -> Source:

@@ -21,6 +21,16 @@ from ttweave.frontends.torch.program import Program
 from ttweave.options import Options
 
 
+def parse_once(
+    model: Any, examples: Sequence[Any], options: Options
+) -> tuple[Program, Sequence[Any]]:
+    if not isinstance(model, torch.nn.Module):
+        return _program(model), examples
+    return replace(
+        read_exported(modules.export(model, examples, options)), is_traced=True
+    ), examples
+
+
 def read(model: Any, example_inputs: Sequence[Any], options: Options) -> Graph:
     return import_program(*_prepared(model, example_inputs, options))
 
@@ -38,10 +48,9 @@ def _prepared(
     model: Any, examples: Sequence[Any], options: Options
 ) -> tuple[Program, list[Any], Options]:
     """The program, and an example for each of its tensor inputs or for the first few."""
-    if isinstance(model, torch.nn.Module):
-        program = read_exported(modules.export(model, examples, options))
+    program, _ = parse_once(model, examples, options)
+    if program.is_traced:
         return program, [], options if examples else replace(options, input={})
-    program = _program(model)
     return program, _flattened(program, examples), options
 
 

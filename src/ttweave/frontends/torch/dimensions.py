@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ttweave.canonical_ir.types import TensorType
-from ttweave.errors import CompileError
+from ttweave.errors import CompileError, UnknownNamesError
 from ttweave.frontends.inputs import Declared, bind_inputs
 from ttweave.frontends.limits import check_shape
 from ttweave.frontends.torch.arrays import from_torch
@@ -33,7 +33,7 @@ def bind(
     for name, size in options.dim.items():
         if name not in by_name:
             known = ", ".join(f"{names[name]} ({axis})" for name, axis in axes.items()) or "none"
-            raise CompileError(f"the model has no dimension named {name}; it has {known}")
+            raise UnknownNamesError("dimension", [name], known)
         sizes[by_name[name]] = size
     shapes = {given.name: e.shape for (given, _), e in zip(tensors, examples, strict=False)}
     shapes |= {name: spec.shape for name, spec in options.input.items()}

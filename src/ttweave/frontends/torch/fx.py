@@ -119,7 +119,7 @@ def read_exported(exported: Any) -> Program:
             outputs.append(Output(updates=positions[kind.startswith("USER"), spec.target]))
         else:
             outputs.append(Output(next(names, None) if kind == "USER_OUTPUT" else None))
-    program = Program(block, inputs, outputs, guards=exported._guards_code)
+    program = Program(block, inputs, outputs, guards=exported._guards_code, is_live=True)
     for expression, bounds in exported.range_constraints.items():
         low, high = (int(b) if b.is_Integer else math.inf for b in (bounds.lower, bounds.upper))
         program.ranges[str(expression)] = (0 if low == math.inf else low, high)

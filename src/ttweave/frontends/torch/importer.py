@@ -1,6 +1,6 @@
 """Turns a `Program` into a graph: its arguments, its state and its results."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 
 from ttweave.canonical_ir import Graph, Role, Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.graph import Origin
 from ttweave.canonical_ir.types import TensorType, tensor_type
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.frontends.torch import dimensions, operators
@@ -17,6 +18,7 @@ from ttweave.frontends.torch.arrays import from_torch, to_array
 from ttweave.frontends.torch.aten.promotion import as_value, result_type
 from ttweave.frontends.torch.interpreter import MALFORMED, Interpreter
 from ttweave.frontends.torch.program import Input, Kind, Program, Ref
+from ttweave.frontends.torch.size_uses import size_uses
 from ttweave.frontends.torch.specials import SPECIALS
 from ttweave.frontends.torch.tensors import Tensor
 from ttweave.frontends.weights import bind, read_weights
@@ -50,6 +52,7 @@ def _import(program: Program, examples: Sequence[Any], options: Options, blank: 
     types, sizes = dimensions.bind(program, examples, options)
     tensors = [i for i, given in enumerate(program.inputs) if given.kind is Kind.TENSOR]
     state = _plainly_written(program)
+    state.update(i for i, given in enumerate(program.inputs) if given.name in options.state)
     while True:
         first = {position: program.inputs[position].data for position in state}
         if state.intersection(tensors):  # such an input starts out as its example
@@ -58,6 +61,8 @@ def _import(program: Program, examples: Sequence[Any], options: Options, blank: 
         typed = dict(zip(tensors, types, strict=True))
         attempt = _Import(program, typed, sizes, first, blank, options)
         if (written := attempt.run()) <= state:
+            if attempt.graph.size_uses is not None:
+                attempt.graph.size_uses += size_uses(program, sizes)
             return attempt.graph
         state |= written
 
@@ -80,6 +85,10 @@ def has_values(tensor: Any) -> bool:
     )
 
 
+def _identity(tensor: Any) -> Hashable:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 class _Import:
     """One attempt. `state` has the inputs that are taken for state, each with its first value."""
 
@@ -95,6 +104,7 @@ class _Import:
         self.program, self.inputs, self.types, self.state = program, program.inputs, types, state
         self.weights = read_weights(options.weights) if options.weights and state else None
         self.graph, self.blank = Graph(), blank
+        self.graph.size_uses = [] if options.linked else None
         self.machine = Interpreter(self.graph, sizes, SPECIALS)
         self.declared: dict[int, tuple[Tensor, Value]] = {}
         self.by_memory: dict[int, dict[Any, int]] = {}
@@ -168,13 +178,17 @@ class _Import:
         if not (has_values(data) and to_array(data).size):
             return position
         users = self.by_memory.setdefault(data.untyped_storage().data_ptr(), {})
-        return users.setdefault((data.data_ptr(), data.dtype, data.shape, data.stride()), position)
+        return users.setdefault(_identity(data), position)
 
     def _declare(self, position: int) -> Value:
         name, kind, data, *_ = self.inputs[position]
-        if kind is Kind.WEIGHT and position not in self.state and has_values(data):
-            declare = self.graph.buffer if position in self.blank else self.graph.weight
-            return declare(name, to_array(data))
+        if kind is Kind.WEIGHT and has_values(data):
+            array = to_array(data)
+            identity = _identity(data) if self.program.is_live else None
+            self.graph.origins[name] = Origin(identity, array)
+            if position not in self.state:
+                declare = self.graph.buffer if position in self.blank else self.graph.weight
+                return declare(name, array)
         declared = self.types.get(position) or tensor_type(
             tuple(data.shape), from_torch(data.dtype)
         )

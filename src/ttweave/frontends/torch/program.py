@@ -103,6 +103,8 @@ class Program:
     symbols: dict[str, str] = field(default_factory=dict)  # the user's names for symbols
     traced: dict[str, int] = field(default_factory=dict)  # each symbol's size when it was traced
     sizes: dict[str, int] = field(default_factory=dict)  # symbols that are already bound
+    is_live: bool = False  # its weights are a module's own tensors, and not read from a file
+    is_traced: bool = False  # by us, from a module, so its inputs have their sizes
     examples: Callable[[], Sequence[Any]] = list  # loads what it was traced with, flattened
 
 

@@ -22,7 +22,7 @@ _HEADS_FIRST = (0, 2, 1, 3)
 
 def _heads_of(x: Value) -> Value | None:
     """The only use of x, if it turns [batch, tokens, width] into [batch, heads, tokens, size].
-    For a single head, that is just a reshape."""
+    For a single head or a single token, that is just a reshape."""
     if not alone(x) or x.static or (view := next(iter(x.users))).op is not ops.RESHAPE:
         return None
     if view.rank != 4 or view.shape[3] % TILE or view.dtype not in (BF16, F32, I32) or not x.rank:
@@ -30,7 +30,8 @@ def _heads_of(x: Value) -> Value | None:
     heads = next(iter(view.users))
     if alone(view) and heads.op is ops.PERMUTE and heads.attrs["permutation"] == _HEADS_FIRST:
         return heads if x.shape[-1] == view.shape[2] * view.shape[3] else None
-    return view if view.shape[1::2] == (1, x.shape[-1]) else None
+    _, count, tokens, size = view.shape
+    return view if 1 in (count, tokens) and count * size == x.shape[-1] else None
 
 
 def _siblings(shared: Value) -> dict[Value, Value]:
@@ -67,10 +68,14 @@ def _whole_of(parts: list[Value]) -> Value | None:
     return whole if start == whole.shape[-1] else None
 
 
-@RULES.on(ops.PERMUTE)
+@RULES.on(ops.PERMUTE, ops.RESHAPE)
 def split_heads(node: Value) -> Mapping[Value, Value] | None:
-    """Three projections of one input, each split into heads, are one product and one split."""
-    source = node.operands[0].operands[0] if node.operands[0].op is ops.RESHAPE else node
+    """Three projections of one input, each split into heads, are one product and one split.
+    That holds for a single token too, so that prefill and decode read the same merged weight."""
+    view = node.operands[0] if node.op is ops.PERMUTE else node
+    if view.op is not ops.RESHAPE or node.rank != 4 or (view is node and node.shape[1] == 1):
+        return None
+    (source,) = view.operands
     if not source.operands or _heads_of(source) is not node:
         return None
     heads = _siblings(source.operands[0])

@@ -3,7 +3,7 @@
 from ttweave.canonical_ir import Value
 from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.host_checks import arguments_read
-from ttweave.device_ir.program import Program
+from ttweave.device_ir.program import MAIN, Program
 from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import signature
 from ttweave.lowering.compilation import Compilation
@@ -23,15 +23,15 @@ def select(c: Compilation) -> None:
         Chip.of(module.system),
         c.wide,
         block_weights=c.options.precision == "bfp8",
-        embeds_constants=constants_fit_the_binary(nodes),
+        embeds_constants=not c.options.linked and constants_fit_the_binary(nodes),
     )
     signature.declare_state(graph, emitter)
     _emit([node for node in nodes if node.op.pure and node.operands], emitter)
-    results, outputs = signature.bind_results(graph, c.results, emitter)
+    results, outputs = signature.bind_results(graph, c.results, emitter, c.options.donated)
     arguments, inputs, c.weights = signature.bind_arguments(graph, emitter, arguments_read(c.steps))
     instructions = without_dead_code(emitter.instructions, outputs)
     module.add(
-        Program("main", inputs, outputs, instructions, True, arguments, results, c.steps, c.checks)
+        Program(MAIN, inputs, outputs, instructions, True, arguments, results, c.steps, c.checks)
     )
     module.add_notes(graph.notes)
     module.mesh, module.compiled_in = graph.mesh, sorted(graph.compiled_in)

@@ -42,7 +42,8 @@ def on_mesh(graph: Graph, mesh: Mesh | None) -> Graph:
             f"compile with a batch that is a multiple of {chips}"
         )
     graph.mesh = mesh
-    return graph.copy(_Splitter(dict.fromkeys(batched, Split(0, batch // chips)), chips).convert)
+    split = Split(0, batch // chips, chips)
+    return graph.copy(_Splitter(dict.fromkeys(batched, split), chips).convert)
 
 
 @dataclass(slots=True)
@@ -141,7 +142,7 @@ class _Splitter:
         return whole
 
     def cut(self, whole: Value, split: Split) -> Value:
-        rounds = _in_rounds(whole, split.axis, split.run * self.chips)
+        rounds = _in_rounds(whole, split.axis, split.round)
         dim = split.axis + rounds.rank - whole.rank
         part = collectives.partition(rounds, dim, collectives.all_chips(whole.graph))
         return tt.reshape(
@@ -151,7 +152,7 @@ class _Splitter:
     def joined(self, forms: _Forms) -> Value:
         assert forms.part
         assert forms.split
-        part, (axis, run) = forms.part, forms.split
+        part, (axis, run, _) = forms.part, forms.split
         rounds = _in_rounds(part, axis, run)
         dim = axis + rounds.rank - part.rank
         whole = collectives.all_gather(rounds, dim, collectives.all_chips(part.graph))

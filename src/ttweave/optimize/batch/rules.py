@@ -15,6 +15,12 @@ class Split(NamedTuple):
 
     axis: int
     run: int
+    parts: int
+
+    @property
+    def round(self) -> int:
+        """After so many elements, the first chip's turn comes again."""
+        return self.run * self.parts
 
 
 class Plan(NamedTuple):
@@ -44,11 +50,6 @@ def _on(*handled: Op) -> Callable[[Rule], Rule]:
     return register
 
 
-def _round(node: Value, split: Split) -> int:
-    """After so many elements, the first chip's turn comes again."""
-    return split.run * math.prod(node.graph.mesh)
-
-
 def _alike(node: Value, split: Split, allowed: bool = True) -> Plan | None:
     return Plan([split] * len(node.operands), split) if allowed else None
 
@@ -73,8 +74,8 @@ def _reshape(node: Value, _: int, split: Split) -> Plan | None:
     """In row-major order the runs stay as they are; one new axis must hold whole rounds of them."""
     run = split.run * math.prod(node.operands[0].shape[split.axis + 1 :])
     for axis in reversed(range(node.rank)):
-        if node.shape[axis] % _round(node, Split(axis, run)) == 0:
-            return Plan([split], Split(axis, run))
+        if node.shape[axis] % (run * split.parts) == 0:
+            return Plan([split], Split(axis, run, split.parts))
         run, rest = divmod(run, node.shape[axis])
         if rest:
             break
@@ -89,14 +90,14 @@ def _permute(node: Value, _: int, split: Split) -> Plan:
 @_on(ops.SLICE)
 def _slice(node: Value, _: int, split: Split) -> Plan | None:
     begin, end, step = (node.attrs[name][split.axis] for name in ("begins", "ends", "step"))
-    whole_rounds = begin % _round(node, split) == end % _round(node, split) == 0
+    whole_rounds = begin % split.round == end % split.round == 0
     return _alike(node, split, whole_rounds and step == 1)
 
 
 @_on(ops.CONCAT)
 def _concat(node: Value, _: int, split: Split) -> Plan | None:
     sizes = [part.shape[split.axis] for part in node.operands]
-    return _alike(node, split, all(size % _round(node, split) == 0 for size in sizes))
+    return _alike(node, split, all(size % split.round == 0 for size in sizes))
 
 
 @_on(ops.PAD)

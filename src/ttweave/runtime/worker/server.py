@@ -1,5 +1,6 @@
 """Holds the device, the models' functions and their tensors, each under the caller's number."""
 
+import hashlib
 import mmap
 import traceback
 from functools import cache
@@ -10,7 +11,7 @@ import numpy as np
 import ttnn
 
 from . import checking, support
-from .tracing import Trace
+from .tracing import Traces, assign
 
 _FILE = "<ttweave program>"
 
@@ -27,8 +28,7 @@ class Server:
         self.memory_file, self.memory = memory_file, mmap.mmap(memory_file, 0)
         self.device: Any = None
         self.objects: dict[int, Any] = {}
-        self.traced: Trace | None = None
-        self.last_model: int | None = None
+        self.traces = Traces()
 
     def answer(self, memory_size: int, commands: list[list[Any]]) -> dict[str, Any]:
         """The last command's result, or the first error and the line of the calls that raised it.
@@ -49,17 +49,10 @@ class Server:
         return answer
 
     def close(self) -> None:
-        self._use_device(None)
+        self.traces.forget()
         self.objects.clear()
         if self.device is not None:
             ttnn.close_mesh_device(self.device)
-
-    def _use_device(self, model: int | None) -> None:
-        """Another model's tensors might be put where a replay writes, so it ends the trace."""
-        if model != self.last_model and self.traced:
-            self.traced.release()
-            self.traced = None
-        self.last_model = model
 
     def open(self, mesh: list[int], fabric: bool, l1_small_size: int) -> None:
         if fabric:
@@ -78,12 +71,12 @@ class Server:
         self.objects[model] = names["PROGRAMS"]
 
     def drop(self, number: int) -> None:
-        if number == self.last_model:
-            self._use_device(None)
+        self.traces.drop(number)
         self.objects.pop(number, None)
 
-    def upload(self, model: int, tensor: int, parts: list[Any], placement: str) -> None:
-        self._use_device(model)
+    def upload(self, tensor: int, parts: list[Any], placement: str, lasting: bool) -> None:
+        if lasting:
+            self.traces.forget()
         arrays = [support.from_bytes(self.memory, dtype, count, at) for at, dtype, count in parts]
         array = arrays if len(arrays) > 1 else arrays[0]
         self.objects[tensor] = support.upload(self.device, array, *_placement(placement))
@@ -104,31 +97,47 @@ class Server:
     def hold(self, number: int, tensors: list[int | None]) -> None:
         self.objects[number] = [None if each is None else self.objects[each] for each in tensors]
 
+    def assign(self, pairs: list[list[int]]) -> None:
+        assign([(self.objects[target], self.objects[source]) for target, source in pairs])
+
+    def digest(self, number: int) -> str:
+        """Equal for tensors that can stand for each other."""
+        tensor = self.objects[number]
+        form = (
+            tensor.shape,
+            tensor.padded_shape,
+            tensor.dtype,
+            tensor.layout,
+            tensor.memory_config(),
+        )
+        digest = hashlib.blake2b(repr(form).encode())
+        for part in support.download_parts(tensor):
+            digest.update(np.ascontiguousarray(part).data)
+        return digest.hexdigest()
+
     def call(
         self,
         model: int,
         name: str,
         kept: int,
-        fresh: list[list[int]],
+        slots: list[int],
+        fresh: int,
         cached: dict[str, int],
         results: list[int],
-        traced: bool,
+        varying: list[int] | None,
     ) -> None:
-        """A program's inputs are those `kept`, but for the `fresh` pairs of slot and tensor."""
+        """A program's inputs are those `kept`, but for the `fresh` ones in `slots`, which the call
+        takes over. With `varying`, it is traced, and only those slots change between calls."""
         objects, function = self.objects, self.objects[model][name]
-        inputs = objects[kept].copy()
-        for slot, number in fresh:
-            inputs[slot] = objects[number]
+        inputs, given = objects[kept].copy(), objects.pop(fresh)
+        for slot in reversed(slots):
+            inputs[slot] = given.pop()
         prepared = {callee: objects[number] for callee, number in cached.items()}
-        if not (traced and self.traced and self.traced.kept == kept):
-            self._use_device(None)
-        if traced:
-            self.last_model = model
-            self.traced = self.traced or Trace(self.device, function, kept, [s for s, _ in fresh])
-            outputs = self.traced(inputs, prepared)
-            objects.update((number, inputs[slot]) for slot, number in fresh)
-        else:
+        if varying is None:
+            self.traces.forget()
             outputs = function(self.device, inputs, prepared)
+        else:
+            outputs = self.traces.call(self.device, kept, function, inputs, prepared, varying)
         objects.update(zip(results, outputs, strict=True))
 
     def capture(self, build_kernels: bool, name: str, *arguments: Any) -> list[Any]:

@@ -37,6 +37,12 @@ def download(tensor: Any) -> Any:
     return download_parts(tensor, 1)[0]
 
 
+def copied(tensor: Any) -> Any:
+    twin = ttnn.empty_like(tensor)
+    ttnn.copy(tensor, twin)
+    return twin
+
+
 def from_bytes(content: Any, dtype: str, count: int = -1, offset: int = 0) -> Any:
     """`ttnn` takes a bfloat16 as the float32 whose upper half it is."""
     if dtype != "bfloat16":

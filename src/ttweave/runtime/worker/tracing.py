@@ -1,72 +1,94 @@
-"""Replays a steady call as a TT-NN trace, which spares the host every dispatch.
+"""Replays steady calls as TT-NN traces, which spares the host every dispatch.
 
-A trace reuses the addresses that it was captured with, including those of freed intermediates. So
-it reads its inputs from buffers of its own.
+A replay writes to the addresses that it was captured with, including those of freed intermediates.
+So whatever must outlast a replay has to be older than every trace. State therefore stays in its
+buffers, and new values are copied there. Each trace reads its inputs from buffers of its own, which
+are filled just before it runs, and its results are used before another trace runs. Anything else
+that lasts, such as a new weight or a newly loaded kernel, ends all traces.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import ttnn
 
-
-def _copied(tensor: Any) -> Any:
-    twin = ttnn.empty_like(tensor)
-    ttnn.copy(tensor, twin)
-    return twin
+from .support import copied
 
 
-class Trace:
-    """Runs the first call as usual, captures the second, and from then on replays it. It serves the
-    calls whose inputs are those `kept`, but for the slots that are `varying`."""
+def assign(pairs: list[tuple[Any, Any]]) -> None:
+    """Copies each source into its target, unless it is there already. A source that is another
+    pair's target is saved before any is overwritten."""
+    pairs = [(to, source) for to, source in pairs if to.buffer_address() != source.buffer_address()]
+    targets = {target.buffer_address() for target, _ in pairs}
+    pairs = [(to, copied(x) if x.buffer_address() in targets else x) for to, x in pairs]
+    for target, source in pairs:
+        ttnn.copy(source, target)
 
-    def __init__(
-        self, device: Any, forward: Callable[..., Any], kept: int, varying: list[int]
-    ) -> None:
-        self.device, self.forward, self.kept, self.varying = device, forward, kept, set(varying)
-        self.trace: Any = None
-        self.release()
 
-    def release(self) -> None:
-        if self.trace is not None:
-            ttnn.release_trace(self.device, self.trace)
-        self.warm, self.trace = False, None
-        self.inputs: list[Any] = []
-        self.outputs: list[Any] = []
+class _Trace(NamedTuple):
+    device: Any
+    number: Any
+    inputs: list[Any]
+    outputs: list[Any]
 
-    def __call__(self, inputs: list[Any], prepared: Any) -> Any:
-        """Puts its own buffers in `inputs`, as the tensors there may not outlast the replay."""
-        if not self.warm:
-            outputs = self.forward(self.device, inputs, prepared)
-            self.warm = True
-            return outputs
-        if self.trace is None:
-            self._capture(inputs, prepared)
-        self._refill(inputs)
-        ttnn.execute_trace(self.device, self.trace, cq_id=0, blocking=False)
-        return self.outputs
 
-    def _refill(self, inputs: list[Any]) -> None:
-        """State that was written in place is already there. State that only changed places is in
-        another of our buffers, and is saved before any is overwritten."""
-        owners = {self.inputs[slot].buffer_address(): slot for slot in self.varying}
-        sources = {
-            slot: inputs[slot] if owner is None else _copied(inputs[slot])
-            for slot in self.varying
-            if (owner := owners.get(inputs[slot].buffer_address())) != slot
-        }
-        for slot, source in sources.items():
-            ttnn.copy(source, self.inputs[slot])
-        for slot in self.varying:
-            inputs[slot] = self.inputs[slot]
+class Traces:
+    """A call runs as usual the first time, which loads its kernels. It is captured the second time,
+    and from then on replayed. Calls are told apart by a key, the number of their parameters."""
 
-    def _capture(self, inputs: list[Any], prepared: Any) -> None:
-        """Every program must have been loaded before, those that copy the inputs too."""
-        own = [_copied(x) if slot in self.varying else x for slot, x in enumerate(inputs)]
-        self.trace = ttnn.begin_trace_capture(self.device, cq_id=0)
-        try:
-            self.outputs, self.inputs = self.forward(self.device, own, prepared), own
-        finally:
-            ttnn.end_trace_capture(self.device, self.trace, cq_id=0)
-            if self.inputs is not own:
-                self.release()
+    def __init__(self) -> None:
+        self.warm: set[int] = set()
+        self.captured: dict[int, _Trace] = {}
+        self.kernels = 0
+
+    def drop(self, key: int) -> None:
+        self.warm.discard(key)
+        self._release(key)
+
+    def forget(self) -> None:
+        """For when a lasting tensor is made. If that happens in each round of calls, capturing
+        would be wasted, so calls start over."""
+        for key in list(self.warm):
+            self.drop(key)
+
+    def _release(self, key: int) -> None:
+        if trace := self.captured.pop(key, None):
+            ttnn.release_trace(trace.device, trace.number)
+
+    def call(
+        self,
+        device: Any,
+        key: int,
+        forward: Callable[..., Any],
+        inputs: list[Any],
+        prepared: Any,
+        varying: list[int],
+    ) -> Any:
+        if (kernels := device.num_program_cache_entries()) != self.kernels:
+            self.kernels = kernels
+            for each in self.warm:
+                self._release(each)
+        if trace := self.captured.get(key):
+            for slot in varying:
+                ttnn.copy(inputs[slot], trace.inputs[slot])
+        else:
+            for slot in varying:  # in the first call too, which must load the kernels that copy
+                inputs[slot] = copied(inputs[slot])
+            if key not in self.warm:
+                outputs = forward(device, inputs, prepared)
+                self.warm.add(key)
+                return outputs
+            trace = self.captured[key] = _capture(device, forward, inputs, prepared)
+        ttnn.execute_trace(device, trace.number, cq_id=0, blocking=False)
+        return trace.outputs
+
+
+def _capture(device: Any, forward: Callable[..., Any], inputs: list[Any], prepared: Any) -> _Trace:
+    number, outputs = ttnn.begin_trace_capture(device, cq_id=0), None
+    try:
+        outputs = forward(device, inputs.copy(), prepared)
+    finally:
+        ttnn.end_trace_capture(device, number, cq_id=0)
+        if outputs is None:
+            ttnn.release_trace(device, number)
+    return _Trace(device, number, inputs, outputs)
