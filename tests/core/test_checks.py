@@ -120,7 +120,7 @@ def test_a_lookup_that_no_frontend_has_checked_is_checked():
     """As in TTIR text of an earlier release, or from another package's converter."""
     lookup = torch.nn.Embedding.from_pretrained(torch.tensor(TABLE))
     lines = ttweave.compile(lookup, torch.tensor([0])).ttir.splitlines()
-    text = "\n".join(line for line in lines if "check_index" not in line)
+    text = "\n".join(line for line in lines if '"ttir.check_index"' not in line)
     assert len(text.splitlines()) < len(lines)
     with pytest.raises(CompileError, match="index 3, which is out of range"):
         ttweave.compile(text, frontend="ttir").run(TABLE, [3])

@@ -50,7 +50,7 @@ def text_after_each_pass(model, *examples, frontend=None, **options):
             texts[done.name] = print_module(c.module)
         else:
             verify(c.graph)
-            texts[done.name] = print_graph(c.graph, locations=False)
+            texts[done.name] = print_graph(c.graph, locations=False, stand_ins=False)
 
     compile_graph(read_graph(model, examples, frontend, chosen), chosen, after)
     return texts

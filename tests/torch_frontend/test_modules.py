@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from support import ttir_ops
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F
@@ -190,7 +191,7 @@ def test_attention_gives_zeros_to_a_query_that_sees_nothing():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_layers_stay_one_op(layer, shape, op):
-    assert agrees(layer.eval(), torch.randn(shape)).ttir.count(f'"ttir.{op}"') == 1
+    assert ttir_ops(agrees(layer.eval(), torch.randn(shape)))[op] == 1
 
 
 @pytest.mark.parametrize(

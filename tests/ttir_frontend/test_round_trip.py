@@ -1,19 +1,21 @@
 """`--emit ttir` reads back to the same text, for every canonical op."""
 
 import re
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
+from support import assert_agrees, sample
 from ttir_frontend.writing import compile_text
 
 import ttweave
 from ttweave import frontends
-from ttweave.canonical_ir import Graph, Role, ops, print_graph
+from ttweave.canonical_ir import Graph, Role, evaluate, ops, print_graph
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.op import Dense, Op
 from ttweave.canonical_ir.types import BF16, BOOL, DTYPES, F32, I32, tensor_type
 from ttweave.errors import UNKNOWN, Location
 from ttweave.options import parse_options
@@ -26,6 +28,26 @@ BINARY = """
     logical_xor bitwise_and bitwise_or bitwise_xor logical_left_shift logical_right_shift
     right_shift
 """
+
+
+def unusual(graph):
+    """What tt-mlir's own op would refuse, or compute in another way."""
+
+    def new(*shape, dtype=F32):
+        return graph.argument("x", tensor_type(shape, dtype))
+
+    q, k, mask = new(1, 4, 3, 8), new(1, 2, 5, 8), new(1, 1, 3, 5)
+    attend = partial(ops.ATTENTION, is_causal=False, scale=0.25)
+    padding = {"padding": (0, 2, 1, 3), "value": Dense(np.array(2**24 + 1, np.int32))}
+    return [
+        tt.gelu(q, "tanh"),
+        ops.EMBEDDING(new(2, 1, 3, dtype=I32), new(4, 6)),
+        ops.PAD(new(2, 3, dtype=I32), **padding),
+        attend(q, k, k, is_causal=True),
+        attend(q, k, new(1, 2, 5, 6)),
+        attend(q, k, k, new(1, 1, 3, 1)),
+        attend(q, k, k, mask, replaces_below=-0.5),
+    ]
 
 
 def every_op():
@@ -74,6 +96,7 @@ def every_op():
         ops.RMS_NORM(x, row, epsilon=float(np.float32(1e-6))),
         tt.attention(x, x, x, causal=True),
         tt.attention(x, x, x, x, scale=0.3),
+        *unusual(graph),
         *[op(x, dim_arg=(1, 3), keep_dim=True) for op in (ops.SUM, ops.MEAN, ops.PROD, ops.MAX)],
         tt.min(x, 2),
         tt.all(flags, 1),
@@ -97,9 +120,30 @@ def read_back(text):
 
 def test_every_canonical_op_reads_back_as_it_was_printed():
     text = print_graph(every_op())
-    assert set(re.findall(r'"ttir\.(\w+)"\(', text)) == set(CANONICAL) - UNPRINTED - ON_A_MESH
+    assert set(re.findall(r'"ttir\.(\w+)"', text)) == set(CANONICAL) - UNPRINTED - ON_A_MESH
     assert read_back(text) == text
     assert ttweave.compile(text, frontend="ttir", opt_level=0).ttir == text
+
+
+def test_a_stand_in_computes_what_its_op_does():
+    """tt-mlir knows nothing of the marks, so it runs the functions."""
+    graph = Graph()
+    for result in unusual(graph):
+        graph.output(result)
+    unmarked, count = re.subn(r"> \{[^{}]*ttweave\.op[^{}]*\}", ">", print_graph(graph))
+    assert count == len(graph.outputs)
+    arrays = [sample(a.shape, a.dtype.numpy, seed) for seed, a in enumerate(graph.arguments)]
+    arrays = [array % 4 if array.dtype == np.int32 else array for array in arrays]
+    results = ttweave.compile(unmarked, frontend="ttir", opt_level=0).run(*arrays)
+    for actual, expected in zip(results, evaluate(graph, *arrays), strict=True):
+        assert_agrees(actual, expected)
+
+
+def test_ops_that_are_spelled_as_themselves_are_read_too():
+    """Release 0.3 wrote them so."""
+    plain = print_graph(every_op(), stand_ins=False)
+    assert all(each in plain for each in ('"ttir.print"(', '"ttir.assert"(', '"tanh"}>'))
+    assert read_back(plain) == print_graph(every_op())
 
 
 def test_optimised_text_stays_as_it_is():

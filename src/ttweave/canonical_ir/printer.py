@@ -1,11 +1,12 @@
 """Prints a graph in tt-mlir's TTIR syntax, one operation a line."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.graph import Graph, Role, Value, post_order
 from ttweave.canonical_ir.mlir_text import (
     SPELLINGS,
+    dictionary,
     location_suffix,
     module_header,
     properties,
@@ -13,6 +14,7 @@ from ttweave.canonical_ir.mlir_text import (
     spell,
 )
 from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.stand_ins import MARK, needs_stand_in, stand_in
 
 
 def _segments(node: Value, optional: int, required: int = 1) -> dict[str, str]:
@@ -48,18 +50,52 @@ _IMPLIED: dict[Op, Callable[[Value], dict[str, str]]] = {
 }
 
 
-def print_graph(graph: Graph, *, locations: bool = True) -> str:
-    """The graph as a module. New state follows the results, marked `ttweave.updates`."""
-    return print_graphs({"main": graph}, locations=locations)
+def print_graph(graph: Graph, *, locations: bool = True, stand_ins: bool = True) -> str:
+    """The graph as a module. New state follows the results, marked `ttweave.updates`. Without
+    `stand_ins`, each op is spelled as itself, which is shorter but which tt-mlir may refuse."""
+    return print_graphs({"main": graph}, locations=locations, stand_ins=stand_ins)
 
 
-def print_graphs(graphs: Mapping[str, Graph], *, locations: bool = True) -> str:
-    """A module with a function for each name."""
-    body = [line for name, graph in graphs.items() for line in _function(name, graph, locations)]
+def print_graphs(
+    graphs: Mapping[str, Graph], *, locations: bool = True, stand_ins: bool = True
+) -> str:
+    """A module with a function for each name, and then the stand-ins that they call."""
+    callees = _Callees() if stand_ins else None
+    body = [
+        line for name, each in graphs.items() for line in _function(name, each, locations, callees)
+    ]
+    body += callees.lines if callees else []
     return "\n".join([module_header(next(iter(graphs.values())).mesh), *body, "}\n"])
 
 
-def _function(name: str, graph: Graph, locations: bool) -> list[str]:
+class _Callees:
+    """Nodes that differ only in their operands share a stand-in."""
+
+    def __init__(self) -> None:
+        self.names: dict[Hashable, str] = {}
+        self.lines: list[str] = []
+
+    def name(self, node: Value) -> str:
+        attrs = node.op.pure and node.op.attr_values(node.attrs)
+        key = (node.op, attrs, *(operand.type for operand in node.operands))
+        if key not in self.names:
+            self.names[key] = f"ttweave.{node.op.name}.{len(self.names)}"
+            self.lines += _function(self.names[key], stand_in(node), False, None, private=True)
+        return self.names[key]
+
+
+def _application(node: Value, operands: str, callees: _Callees | None) -> str:
+    attrs = spell({**node.op.attrs, **node.op.optional}, node.attrs)
+    if callees and needs_stand_in(node):
+        marks = dictionary(attrs | {MARK: f'"{node.op}"'})
+        return f'"func.call"({operands}) <{{callee = @{callees.name(node)}}}> {marks}'
+    attrs |= _IMPLIED[node.op](node) if node.op in _IMPLIED else {}
+    return f'"{node.op}"({operands}){properties(attrs)}'
+
+
+def _function(
+    name: str, graph: Graph, locations: bool, callees: _Callees | None, *, private: bool = False
+) -> list[str]:
     names = {argument: f"%arg{i}" for i, argument in enumerate(graph.arguments)}
     lines, count = [], 0
     returned = graph.outputs + [root for root in graph.roots if root.op is ops.UPDATE]
@@ -76,19 +112,20 @@ def _function(name: str, graph: Graph, locations: bool) -> list[str]:
             target, result = f"{names[node]} = ", str(node.type)
             if isinstance(node.type, tuple):
                 target = f"{names[node]}:{len(node.type)} = "
-        attrs = spell({**node.op.attrs, **node.op.optional}, node.attrs)
-        attrs |= _IMPLIED[node.op](node) if node.op in _IMPLIED else {}
         operands = ", ".join(names[operand] for operand in node.operands)
         types = ", ".join(str(operand.type) for operand in node.operands)
         lines.append(
-            f'    {target}"{node.op}"({operands}){properties(attrs)} : ({types}) -> {result}'
+            f"    {target}{_application(node, operands, callees)} : ({types}) -> {result}"
             + (location_suffix(node.location) if locations else "")
         )
-    arguments = ", ".join(f"{names[a]}: {_argument(a)}" for a in graph.arguments)
+    arguments = ", ".join(
+        f"{names[a]}: {a.type if private else _argument(a)}" for a in graph.arguments
+    )
+    head = f"func.func {'private ' * private}@{name}"
     values = ", ".join(names[root.operands[0]] for root in returned)
     types = ", ".join(str(root.type) for root in returned)
     return [
-        f"  func.func @{name}({arguments}) -> ({', '.join(map(_result, returned))}) {{",
+        f"  {head}({arguments}) -> ({', '.join(map(_result, returned))}) {{",
         *lines,
         f"    return {values} : {types}" if returned else "    return",
         "  }",

@@ -60,7 +60,7 @@ def rows(patterns: Sequence[str], device: str, progress: Callable[[str], None]) 
 
 
 def anonymous_ttir(graph: Graph) -> str:
-    return _NAMES.sub("", print_graph(graph, locations=False))
+    return _NAMES.sub("", print_graph(graph, locations=False, stand_ins=False))
 
 
 def judge(family: str, case: Case, exports: Cells, device: str) -> Row:
