@@ -12,6 +12,7 @@ from ttweave.lowering import (
     overflow,
     planning,
     programs,
+    regions,
     selection,
     signature,
 )
@@ -66,7 +67,7 @@ OPTIMISATION = [
     ),
     Pass(
         "recognise",
-        "Activations, softmax, norms and attention are one op each, however they were spelled.",
+        "Each activation, softmax, norm or larger layer is one op, however it was spelled.",
         lambda c: driver.rewrite(c.graph, optimize.RECOGNISE),
         _optimising,
     ),
@@ -123,7 +124,7 @@ LEGALISATION = [
     ),
     Pass(
         "name-results",
-        "Each result has a name. One that is only a bitcast to floats is returned as its bits.",
+        "Each result has a name. A bitcast to half floats is returned as its bits.",
         lambda c: c.results.update(signature.declare_results(c.graph)),
     ),
     Pass(
@@ -154,8 +155,13 @@ LEGALISATION = [
     ),
     Pass(
         "legalise",
-        "Each node is one TT-NN kernel that is right for its types and sizes.",
+        "Each node is right as one TT-NN kernel, or as part of a kernel of our own.",
         lambda c: legalize.legalize(c.graph, fuse=_optimising(c)),
+    ),
+    Pass(
+        "fuse-regions",
+        "Elementwise ops and reductions along rows are in regions, each of which is one node.",
+        lambda c: regions.fuse_regions(c.graph),
     ),
 ]
 """From canonical TTIR to a graph of kernels. The first makes a copy, which the others change."""

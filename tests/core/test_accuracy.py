@@ -93,7 +93,7 @@ def test_a_fused_multiply_add_rounds_once(device):
 
 
 def test_a_quotient_that_stays_a_float_is_one_kernel():
-    assert ttnn_ops(ttweave.compile(lambda x: x / 3, sample(8, F32))) == {"divide": 1}
+    assert ttnn_ops(ttweave.compile(lambda x: x / 3, sample((2, 8), F32)))["generic"] == 1
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import networks
 import numpy as np
@@ -43,7 +42,7 @@ CACHE_UPDATE = """func.func @main(%cache: tensor<1x2x32x32xbf16>, %new: tensor<1
 
 
 def dense(scale=1):
-    return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)) + 1, X)
+    return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)), X)
 
 
 TOY = parse_schema(
@@ -250,7 +249,7 @@ def assert_same_content(ours, theirs, where):
             assert number == (theirs[corner][axis] if nested else theirs[name]), where
     elif isinstance(ours, dict):
         for name, value in ours.items():
-            if isinstance(value, tuple) and f"{name}_type" in theirs:
+            if isinstance(value, tuple) and value and f"{name}_type" in theirs:
                 assert theirs[f"{name}_type"] == value[0], where
                 value = value[1]
             assert_same_content(value, theirs[name], f"{where}.{name}")
@@ -295,68 +294,16 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
     """`TT_MLIR` is a checkout of our commit, and `TT_MLIR_OTHER` of any other."""
     if not ((checkout := os.environ.get(variable)) and shutil.which("flatc")):
         pytest.skip(f"needs flatc, and a tt-mlir checkout in {variable}")
-    target = {"schema": checkout, "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64}
-    from core.test_fault_sweep import in_jax
+    target = {
+        "schema": Path(checkout),
+        "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64,
+    }
+    from vendor.op_models import OP_MODELS, ops_of
 
-    from ttweave.device_ir.op import DEVICE_OPS, Trait
+    from ttweave.device_ir.op import DEVICE_OPS
 
-    def functions(x, i):
-        names = "abs ceil floor cos sin tan acos asin atan tanh asinh exp expm1 log log1p sqrt cbrt"
-        unary = [getattr(jnp, name) for name in [*names.split(), "sign", "reciprocal"]]
-        half = x.astype(jnp.bfloat16)
-        others = [
-            jax.scipy.special.erf(x),
-            jax.lax.erfc(half),
-            jax.nn.hard_sigmoid(x),
-            jax.nn.silu(half),
-            jax.lax.rsqrt(x),
-            i >> i.T,
-            jax.nn.gelu(x, False),
-            jax.nn.relu6(half),
-            jax.nn.softmax(half),
-            jax.nn.sigmoid(x),
-        ]
-        return (
-            [f(half) for f in unary],
-            others,
-            x**x,
-            jnp.atan2(x, x),
-            i // i.T,
-            i << i.T,
-            ~i | i.T,
-            i.cumsum(0),
-            half.min(0),
-            jnp.minimum(i, i.T),
-            (x > 0) ^ (x < 1),
-        )
-
-    tokens = np.zeros((2, 40), np.int32)
-    programs = [
-        (networks.encoder(jnp.bfloat16), tokens, tokens),
-        (networks.decoder(jnp.bfloat16), sample((1, 32, 128), jnp.bfloat16)),
-        (networks.resnet(jnp.bfloat16), sample((2, 3, 32, 32), jnp.bfloat16)),
-        (in_jax, X, X, np.zeros(3, np.int32)),
-        (functions, X, np.ones((3, 3), np.int32)),
-        (
-            lambda i, k: (i.sum(0), jax.lax.conv(k, k * 2, (1, 1), "SAME")),
-            tokens,
-            X.reshape(2, 2, 8, 8),
-        ),
-        (lambda x: [x + 1] * 2, X),
-        (lambda x: x @ jnp.tanh(np.arange(128_000, dtype=np.float32).reshape(64, -1)), X),
-    ]
     seen = set()
-    for function, *arrays in programs:
-        executable = ttweave.compile(function, *arrays, **target)
-        seen |= {
-            i.op.name
-            for program in executable.module.programs.values()
-            for i in program.instructions
-        }
+    for model in OP_MODELS.values():
+        seen |= ops_of(executable := model(**target))
         assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], checkout)
-    for heads in (2, 40):
-        cache = ttweave.compile(CACHE_UPDATE.replace("1x2x", f"1x{heads}x"), **target)
-        seen |= {i.op.name for i in cache.module.entry.instructions}
-        assert_flatc_agrees(cache.save(tmp_path / "cache.ttnn")[0], checkout)
-    unseen = {op for op in DEVICE_OPS.values() if op.name not in seen}
-    assert {op for op in unseen if Trait.ACROSS_CHIPS not in op.traits} == lacking_ops(cache.schema)
+    assert set(DEVICE_OPS.values()) - seen == lacking_ops(executable.schema)

@@ -109,7 +109,7 @@ def test_float16_state_is_rounded():
 
 
 def test_one_float16_op_is_one_kernel():
-    x = sample(8, F16)
+    x = sample((2, 8), F16)
     assert ttnn_ops(ttweave.compile(lambda x, y: x * y, x, x)) == {"multiply": 1}
 
 

@@ -21,7 +21,7 @@ def test_a_record_lacks_no_part(op):
     assert {*f"{inputs} {implied} {outputs}".split(), *fixed, *op.attrs} <= fields.keys()
     assert "type" not in fixed or fixed["type"] in SCHEMA.enums[fields["type"].type][1]
     assert bool(op.demands) == bool(inputs)
-    assert bool(outputs) != bool(op.traits & (Trait.FREES | Trait.IN_PLACE))
+    assert bool(outputs) != bool(op.traits & (Trait.FREES | Trait.IN_PLACE | Trait.FILLS_EMPTY))
     for spelling in op.attrs.values():
         assert callable(spelling) or spelling.rpartition(":")[2] in COMMON
 

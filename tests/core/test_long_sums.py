@@ -16,7 +16,6 @@ from support import sample, ttnn_ops
 import ttweave
 from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize import attention as forms
-from ttweave.lowering.legalize import norms
 
 F32, BF16 = np.float32, jnp.bfloat16
 both_types = pytest.mark.parametrize("dtype", [BF16, F32])
@@ -258,7 +257,7 @@ def test_attention_at_full_size_fits_the_smallest_chip(kind, tokens, keys):
 
 def test_the_host_shows_the_softmax_kernels_drift(monkeypatch):
     """On the simulator, the kernel's weights for a row this long add up to 1.018."""
-    monkeypatch.setattr(norms, "kernel_softmax", lambda x: ttnn.SOFTMAX(x, dimension=1))
+    monkeypatch.setattr(ttnn, "ROW_REACH", 262_144)
     x = sample((2, 262_144), BF16)
     (result,) = ttweave.compile(wide(nn.softmax), x).run(x)
     np.testing.assert_allclose(result.astype(F32).sum(1), 1.018, atol=0.008)

@@ -97,7 +97,7 @@ def test_results_do_not_share_memory_with_inputs_or_weights():
 
 
 def tampered(change):
-    executable = ttweave.compile(lambda x: jnp.sin(jnp.cos(x)), X)
+    executable = ttweave.compile(lambda x: jnp.tanh(jnp.exp(x).T), X, opt_level=0)
     change(executable.module.entry)
     return executable
 
@@ -107,7 +107,7 @@ def test_the_host_refuses_a_freed_tensor():
         assert main.instructions[2].op is ops.DEALLOCATE
         main.instructions.insert(1, main.instructions.pop(2))
 
-    with pytest.raises(CompileError, match=r"stablehlo\.sine.*after it was freed"):
+    with pytest.raises(CompileError, match=r"stablehlo\.transpose.*after it was freed"):
         tampered(free_early).run(X)
 
 

@@ -52,7 +52,9 @@ def gated(width):
     def network(x):
         rng = np.random.default_rng(0)
         gate, up = (x @ sparse((x.shape[-1], width), x.shape[-1], x.dtype, rng) for _ in range(2))
-        return (jax.nn.relu(gate) * up - up) @ sparse((width, 64), width, x.dtype, rng)
+        gated = jax.nn.relu(gate) * up
+        gated = gated - up if x.dtype == BF16 else gated  # two float32 ops would be one kernel
+        return gated @ sparse((width, 64), width, x.dtype, rng)
 
     return network
 

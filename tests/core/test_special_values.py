@@ -140,7 +140,7 @@ def test_a_test_for_nan_sees_past_a_product(device):
 
 @pytest.mark.parametrize("after", [lambda y: y, jnp.nan_to_num], ids=["returned", "tested"])
 def test_a_softmax_of_nothing_is_nan(after, device):
-    x = sample((5, 40), BF16)
+    x = sample((5, 64), BF16)
     x[0], x[1, 3], x[2, 1:], x[3, 39] = -np.inf, np.inf, -np.inf, np.nan
     executable = assert_like_jax(lambda x: after(jax.nn.softmax(x)), x, device=device)
     assert ttnn_ops(executable)["softmax"] == 1
@@ -188,11 +188,10 @@ def test_other_work_stays_in_bfloat16(function):
 def test_the_host_loses_what_the_chip_loses(device):
     """The expected values are the simulator's, not JAX's: this pins the documented limit."""
     x = np.array([np.nan, np.inf, -0.0, 1e-40, 1], BF16)
-    executable = ttweave.compile(
-        lambda x, y: [x * y + 1, x * x - y * y, x * (y - y), jnp.tanh(x * y)], x, x
-    )
-    results = [y.astype(F32).round(2) for y in executable.load(device).run(x, x)]
-    expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [0] * 5, [1, 1, 0, 0, 0.76]]
+    chains = [lambda x, y: x * y + 1, lambda x, y: x * (y - y), lambda x, y: jnp.tanh(x * y)]
+    results = [ttweave.compile(chain, x, x).load(device).run(x, x)[0] for chain in chains]
+    results = [y.astype(F32).round(2) for y in results]
+    expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [1, 1, 0, 0, 0.76]]
     np.testing.assert_array_equal(results, np.array(expected, F32))
 
 

@@ -1,16 +1,16 @@
-// A second quotient corrects the first by its remainder.
-// CHECK: "ttir.kernel.divide"
-// CHECK: "ttir.kernel.divide"
+// TT-NN's mean multiplies by a rounded third, and the source divides.
+// CHECK: "ttir.sum"
+// CHECK: "ttir.div"
 // CHECK: "ttir.floor"
-func.func @main(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>) -> (tensor<4x8xf32>) {
-  %q = "ttir.div"(%x, %y) : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<4x8xf32>
-  %n = "ttir.floor"(%q) : (tensor<4x8xf32>) -> tensor<4x8xf32>
-  return %n : tensor<4x8xf32>
+func.func @main(%x: tensor<3x8xf32>) -> (tensor<1x8xf32>) {
+  %m = "ttir.mean"(%x) <{dim_arg = [0 : i32], keep_dim = true}> : (tensor<3x8xf32>) -> tensor<1x8xf32>
+  %n = "ttir.floor"(%m) : (tensor<1x8xf32>) -> tensor<1x8xf32>
+  return %n : tensor<1x8xf32>
 }
 // -----
-// CHECK: "ttir.div"
-// CHECK-NOT: kernel
-func.func @main(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>) -> (tensor<4x8xf32>) {
-  %q = "ttir.div"(%x, %y) : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<4x8xf32>
-  return %q : tensor<4x8xf32>
+// CHECK: "ttir.mean"
+// CHECK-NOT: ttir.div
+func.func @main(%x: tensor<3x8xf32>) -> (tensor<1x8xf32>) {
+  %m = "ttir.mean"(%x) <{dim_arg = [0 : i32], keep_dim = true}> : (tensor<3x8xf32>) -> tensor<1x8xf32>
+  return %m : tensor<1x8xf32>
 }

@@ -25,12 +25,12 @@ def test_every_stage_is_saved_and_the_graphs_compile_again(tmp_path):
 
 def test_a_failure_leaves_its_own_stages_and_no_older_ones(tmp_path, monkeypatch):
     ttweave.compile(jnp.cos, X, dump_ir=tmp_path)
-    monkeypatch.delitem(SELECTORS, ops.SIN)
-    with pytest.raises(ttweave.CompileError, match=r"ttir\.sin"):
-        ttweave.compile(jnp.sin, X, dump_ir=tmp_path)
+    monkeypatch.delitem(SELECTORS, ops.TANH)
+    with pytest.raises(ttweave.CompileError, match=r"ttir\.tanh"):
+        ttweave.compile(jnp.tanh, X, dump_ir=tmp_path)
     assert stages(tmp_path) == ["0-imported", "1-optimised", "2-kernels"]
-    assert all("ttir.sin" in path.read_text() for path in tmp_path.rglob("*.mlir"))
-    assert stages(tmp_path / "passes")[-1].endswith("-legalise")
+    assert all("ttir.tanh" in path.read_text() for path in tmp_path.rglob("*.mlir"))
+    assert stages(tmp_path / "passes")[-1].endswith("-fuse-regions")
 
 
 def test_each_pass_that_ran_is_saved_with_what_holds_after_it(tmp_path):

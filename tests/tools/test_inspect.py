@@ -29,7 +29,7 @@ def test_signature_counts_and_folded_layers(tmp_path):
 
 
 def test_memory_follows_allocation_and_release(tmp_path):
-    inspected(lambda x: jnp.exp(jnp.sin(jnp.cos(x))), sample((32, 32), np.float32), tmp_path)
+    inspected(lambda x: jnp.exp(jnp.tanh(x) @ x), sample((32, 32), np.float32), tmp_path)
     steps = ttweave.inspect(tmp_path / "model.ttnn").steps
     assert [(step.l1, step.dram) for step in steps] == [(4096, 0), (8192, 0), (4096, 4096)]
 
@@ -51,9 +51,16 @@ def test_a_product_that_takes_in_a_reshape_keeps_its_source_op(tmp_path):
     assert step.instruction.location.op == "stablehlo.dot_general"
 
 
+def test_a_kernel_of_our_own_shows_its_region(tmp_path):
+    text, _ = inspected(lambda x: jnp.sin(x) * 3, sample((4, 8), np.float32), tmp_path)
+    assert "kernel of our own (1x): %1 = sin(%0); %2 = multiply(%1, 3.0); return %2" in text
+
+
 def test_what_stays_unfused_is_explained(tmp_path):
-    text, _ = inspected(jax.nn.softmax, sample((4, 8), np.float32), tmp_path)
-    assert "ttir.softmax is unfused" in text
+    text, _ = inspected(
+        lambda x: jax.nn.dot_product_attention(x, x, x), sample((1, 4, 2, 8), np.float32), tmp_path
+    )
+    assert "attention is unfused" in text
     assert "--precision bf16" in text
 
 

@@ -104,6 +104,8 @@ def _from_statements(declared: dict[str, tuple[str, str, str]]) -> Declarations:
             if "deprecated" not in marks.split(","):
                 held = f"[{element}{length}]" if opened else element
                 fields[name] = Field(held, slot, _default(schema, held, default))
+                if opened and element in schema.unions:  # the members' tags are a list of their own
+                    fields[f"{name}_type"] = Field("[u8]", slot - 1, None)
             if "required" in marks.split(","):
                 required.setdefault(type, []).append(name)
         if kind == "struct":

@@ -1,7 +1,7 @@
 """An instruction as a table of the flatbuffer, and back, as its op's `Format` describes."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 from ttweave.device_ir.op import DEVICE_OPS
@@ -22,6 +22,13 @@ _LISTS = ("inputs", "outputs")
 _OPS = {(op.format.table, op.format.fixed.get("type")): op for op in DEVICE_OPS.values()}
 
 
+@lru_cache(4096)
+def implied_fields(names: str, result: Spec) -> Mapping[str, Any]:
+    """The fields of these names, which repeat what the result's own description says."""
+    absent = _ON_DEVICE if result.memory == HOST else ()
+    return {name: _IMPLIED[name](result) for name in names.split() if name not in absent}
+
+
 def encode_instruction(
     instruction: Instruction, reference: Callable[[Tensor], dict[str, Any]]
 ) -> tuple[str, dict[str, Any]]:
@@ -33,10 +40,8 @@ def encode_instruction(
             fields[names] = list(map(reference, tensors))
         else:
             fields.update(zip(names.split(), map(reference, tensors), strict=False))
-    for name in implied.split():
-        spec = instruction.outputs[0].spec
-        if spec.memory != HOST or name not in _ON_DEVICE:
-            fields[name] = _IMPLIED[name](spec)
+    if implied:
+        fields |= implied_fields(implied, instruction.outputs[0].spec)
     if params:
         fields["params"] = (params[0], {name: fields.pop(name) for name in params[1].split()})
     return table, fields

@@ -18,6 +18,7 @@ from ttweave.binary.instructions import (
     encode_instruction,
     place_config,
 )
+from ttweave.binary.launches import EMPTY, LaunchDecoder, encode_launch
 from ttweave.binary.schema import Schema
 from ttweave.binary.system import checked_system
 from ttweave.binary.targets import read_binary, write_binary
@@ -104,6 +105,9 @@ class _Encoder:
         inputs = list(map(self.reference, program.inputs))
         operations = [{"type": ("GetDeviceOp", self.device), "debug_info": "", "loc_info": ""}]
         for instruction in program.instructions:
+            if Trait.FILLS_EMPTY in instruction.op.traits:
+                operations += encode_launch(instruction, self.reference)
+                continue
             encoded = encode_instruction(instruction, self.reference)
             if Trait.CALLS_ONCE in instruction.op.traits:
                 index = self.names.index(instruction.attrs["callee_name"])
@@ -171,6 +175,7 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
 class _Decoder:
     def __init__(self) -> None:
         self.tensors: dict[int, Tensor] = {}
+        self.launches = LaunchDecoder(self.tensor)
 
     def tensor(self, reference: dict[str, Any]) -> Tensor:
         if (found := self.tensors.get(reference["global_id"])) is None:
@@ -187,7 +192,9 @@ class _Decoder:
         instructions = []
         for operation in fields["operations"]:
             table, content = operation["type"]
-            if table != "GetDeviceOp":
+            if table == "GenericOp":
+                instructions.append(self.launches.decode(operation))
+            elif table not in ("GetDeviceOp", EMPTY):
                 instructions.append(decode_instruction(table, content, self.tensor))
                 instructions[-1].location = Location(operation["debug_info"], operation["loc_info"])
         inputs, outputs = (list(map(self.tensor, fields[side])) for side in ("inputs", "outputs"))

@@ -28,12 +28,16 @@ enum EltwiseUnaryCompositeOpType u32: Cbrt ClampScalar Log1p=3
 enum EltwiseUnaryOpType u32: Abs Ceil Cos Floor Gelu IsFinite LogicalNot Neg Relu Sqrt Rsqrt Sigmoid
   Sin Reciprocal Sign Tan Tanh Atan Exp Erf Erfc Log Expm1 BitwiseNot=24 Relu6 Silu Hardsigmoid
   Acos=29 Asin Asinh
+enum UnpackToDestMode u8: Fp32 Default
 enum Pool2dOpType u32: MaxPool2d=1
 enum ReductionOpType u32: Sum Mean Max Min
 enum ScatterReduceType u8: Sum Prod=6 Invalid
 enum SliceOpType u32: SliceStaticOp
 union NumberType: FP:FloatingPointType I32:IntegralType
 union EltwiseUnaryCompositeOpParams: ClampScalarOpParams
+union KernelConfig: ComputeKernelConfig ReaderKernelConfig=3 WriterKernelConfig
+union KernelArgType: KernelArgBufferAddressOfTensor=3 KernelArgNamedArgument=5
+union ProgramType: ProgramDescriptor
 union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
   MatmulMultiCoreReuseMultiCast1DProgramConfig
 union Pool2dExtraParams: MaxPool2dExtraParams=2
@@ -41,11 +45,11 @@ union SliceOpParams: SliceStaticOpParams
 union OpType: AllGatherOp=3 AllReduceOp=5 AssignOp=10 BitcastConvertOp=13 ConcatOp=17
   ConcatenateHeadsOp RotaryEmbeddingOp=20 ConstantOp=23 Conv2dOp=25 DeallocateOp=29
   DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38
-  EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42 FromDeviceOp=48 FullOp GatherOp=51
-  GetDeviceOp=53 LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71
-  PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp
-  ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp
-  ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
+  EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42 EmptyOp FromDeviceOp=48 FullOp GatherOp=51
+  GenericOp GetDeviceOp LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65
+  CumSumOp=71 PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp
+  PrepareConv2dWeightsOp ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94
+  RMSNormOp=96 ReshapeOp ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
   SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114 UpdateCacheOp
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
@@ -117,10 +121,29 @@ table EltwiseUnaryCompositeOp: type:EltwiseUnaryCompositeOpType in:TensorRef
   memory_config:MemoryConfig out:TensorRef params:EltwiseUnaryCompositeOpParams
 table EltwiseUnaryOp: type:EltwiseUnaryOpType in:TensorRef memory_config:MemoryConfig out:TensorRef
 table EmbeddingOp: input:TensorRef weight:TensorRef out:TensorRef
+table EmptyOp: device:DeviceRef shape:[i64] dtype:DataType layout:TensorLayout memcfg:MemoryConfig
+  out:TensorRef
 table FromDeviceOp: in:TensorRef out:TensorRef
 table FullOp: device:DeviceRef shape:[i64] fill_value:NumberType dtype:DataType?
   layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
 table GatherOp: input:TensorRef index:TensorRef out:TensorRef dim:i32 memory_config:MemoryConfig
+table ComputeKernelConfig: _ fp32_dest_acc_en:bool dst_full_sync_en:bool
+  unpack_to_dest_modes:[UnpackToDestMode]
+table ReaderKernelConfig:
+table WriterKernelConfig:
+table KernelArgBufferAddressOfTensor: operand_index:u32
+table KernelArgNamedArgument: name:string value:u32
+table KernelArg: arg:KernelArgType
+table KernelCoreArgs: args:[KernelArg]
+table KernelDescriptor: source:string _ config:KernelConfig core_ranges:CoreRangeSet
+  ct_args:KernelCoreArgs _ common_rt_args:KernelCoreArgs
+table SemaphoreDescriptor: id:u32 _ core_ranges:CoreRangeSet
+table KernelCBFormat: buffer_index:u32 dtype:DataType page_size:u32
+table KernelCBDescriptor: total_size:u32 core_range:CoreRangeSet formats:[KernelCBFormat]
+table ProgramDescriptor: kernels:[KernelDescriptor] semaphores:[SemaphoreDescriptor]
+  cbs:[KernelCBDescriptor]
+table GenericOp: io_tensors:[TensorRef] additional_args_type:[Unused] additional_args:[Unused]
+  program:ProgramType
 table GetDeviceOp: mesh:Dim2d offset:Dim2d chip_ids:[u32] out:DeviceRef
 table LayerNormOp: input:TensorRef weight:TensorRef bias:TensorRef epsilon:f32
   memory_config:MemoryConfig out:TensorRef

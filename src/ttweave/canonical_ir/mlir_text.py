@@ -93,6 +93,7 @@ SPELLINGS: dict[str, Callable[[Any], str | None]] = {
     "i32 array": _array("i32"),
     "i64 array": _array("i64"),
     "string": quoted,
+    "text": lambda value: quoted(str(value)),
     "dense": _dense,
     "number": _number,
     "reduction": "#ttcore.reduce_type<{}>".format,

@@ -56,7 +56,7 @@ class Call:
     def __init__(
         self, instruction: Instruction, inputs: list[str], shared: Callable[[str, str], str]
     ) -> None:
-        self.attrs = instruction.attrs
+        self.attrs, self.specs = instruction.attrs, instruction.specs
         self.inputs = inputs
         self.shared = shared
         self.result: Spec = (instruction.outputs or instruction.inputs)[0].spec

@@ -11,6 +11,7 @@ from ttweave.device_ir.program import (
     ROWS,
     STORAGES,
     TILE,
+    Cores,
     Shards,
     Spec,
 )
@@ -44,6 +45,12 @@ class Chip(NamedTuple):
     @property
     def cores(self) -> int:
         return self.columns * self.rows
+
+    def first_cores(self, count: int) -> Cores:
+        """So many cores, row by row."""
+        lines, rest = divmod(count, self.columns)
+        whole = ((0, 0, self.columns - 1, lines - 1),) if lines else ()
+        return (*whole, (0, lines, rest - 1, lines)) if rest else whole
 
     def share(self, spec: Spec) -> int:
         """The bytes that a tensor takes in every core. Interleaved pages go round them all, and a
@@ -81,13 +88,11 @@ def _split(chip: Chip, rows: int, columns: int, whole: bool, scheme: str) -> Sha
     if scheme != ROWS and (across == 1 or not whole):
         return None
     if scheme == BLOCKS:
-        cores = [(0, 0, across - 1, down - 1)] if down > 1 else []
+        cores: Cores = ((0, 0, across - 1, down - 1),) if down > 1 else ()
     else:
-        lines, rest = divmod(down * across, chip.columns)
-        cores = [(0, 0, chip.columns - 1, lines - 1)] if lines else []
-        cores += [(0, lines, rest - 1, lines)] if rest else []
+        cores = chip.first_cores(down * across)
     shape = ceil_div(rows, down) * TILE, columns // across * TILE
-    return Shards(scheme, shape, tuple(cores)) if cores else None
+    return Shards(scheme, shape, cores) if cores else None
 
 
 def grid_of(scheme: str, chip: Chip) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.types import DType
 from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.needs import Scratch, streaming_time
 from ttweave.device_ir.program import (
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from ttweave.device_ir.call import Call
 
 DEVICE_OPS: dict[str, DeviceOp] = {}
+EXACT: dict[tuple[Op, DType], DeviceOp] = {}
+"""The TT-NN op that is right for a canonical op, by the type of its result."""
 
 
 class Format(NamedTuple):
@@ -80,6 +83,8 @@ class Trait(enum.Flag):
     """It cuts a first input in DRAM into slices that fill L1, unless it can write shards."""
     REGROUPS_ROWS = enum.auto()
     """After such slicing, its result has the declared rows, but on other axes."""
+    FILLS_EMPTY = enum.auto()
+    """Its results are made empty first, and it is given them after its inputs."""
 
 
 class Sharding(NamedTuple):
@@ -126,6 +131,8 @@ class DeviceOp:
     """MLIR attributes that are no field of the table."""
     kernel: Op = _NO_KERNEL
     """The op of the graph that it computes as it stands, if there is one."""
+    exact: Sequence[tuple[Op, DType]] = ()
+    """Canonical ops, with their types, for which it serves in place of a kernel of our own."""
     condition: Callable[[Instruction], object] = _never
     """The reason why an instruction is illegal although its inputs meet the demands, if it is."""
     traits: Trait = Trait.NONE
@@ -142,6 +149,7 @@ class DeviceOp:
     def __post_init__(self) -> None:
         self.is_work = not self.traits & (Trait.FREES | Trait.CALLS_ONCE)
         DEVICE_OPS[self.name] = self
+        EXACT.update(dict.fromkeys(self.exact, self))
 
     def __repr__(self) -> str:
         return f"ttnn.{self.name}"

@@ -44,7 +44,7 @@ def _layout(spec: Spec) -> str:
     piece, placement = spec.grid, "" if spec.memory == HOST else ", <interleaved>"
     if shards := spec.shards:
         piece = tiles(shards.shape[0]), tiles(shards.shape[1])
-        placement = f", <{scheme(shards.scheme)}>, core_ranges = {core_ranges(shards)}"
+        placement = f", <{scheme(shards.scheme)}>, core_ranges = {core_ranges(shards.cores)}"
     return (
         f"#ttnn.ttnn_layout<({', '.join(axes)}) -> ({' + '.join(terms) or 0}, {last}), "
         f"<{spec.cores[0]}x{spec.cores[1]}>, "
@@ -93,7 +93,11 @@ class _Printer:
         count = 0
         for instruction in program.instructions:
             target = ""
-            if outputs := instruction.outputs:
+            if Trait.FILLS_EMPTY in instruction.op.traits:
+                for tensor in instruction.outputs:
+                    names[tensor], count = f"%{count}", count + 1
+                    yield f"    {names[tensor]} = {self.empty(tensor.spec, instruction)}"
+            elif outputs := instruction.outputs:
                 several = len(outputs) > 1
                 target = f"%{count}:{len(outputs)} = " if several else f"%{count} = "
                 for i, tensor in enumerate(outputs):
@@ -104,14 +108,21 @@ class _Printer:
         yield f"    return {returned} : {results}" if returned else "    return"
         yield "  }"
 
+    def empty(self, spec: Spec, user: Instruction) -> str:
+        shape = properties({"shape": str(COMMON["shape"](spec.shape))})
+        types = f"(!ttnn.device) -> {self.type(spec)}"
+        return f'"ttnn.empty"(%device){shape} : {types}{location_suffix(user.location)}'
+
     def operation(self, instruction: Instruction, names: dict[Tensor, str]) -> str:
         op = instruction.op
-        operands = [names[tensor] for tensor in instruction.inputs]
-        types = self.types(instruction.inputs)
+        inputs, outputs = instruction.inputs, instruction.outputs
+        if Trait.FILLS_EMPTY in op.traits:
+            inputs, outputs = [*inputs, *outputs], []
+        operands, types = [names[tensor] for tensor in inputs], self.types(inputs)
         if "device" in op.format.implied and instruction.outputs[0].spec.memory != HOST:
             operands, types = [*operands, "%device"], [*types, "!ttnn.device"]
-        results = ", ".join(self.types(instruction.outputs))
-        results = results if len(instruction.outputs) == 1 else f"({results})"
+        results = ", ".join(self.types(outputs))
+        results = results if len(outputs) == 1 else f"({results})"
         call = (
             f'"{_name(instruction)}"({", ".join(operands)}){properties(_attributes(instruction))}'
         )

@@ -1,9 +1,11 @@
 """Tensors, instructions and programs. Enum-like strings are the flatbuffer's own names."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttweave.canonical_ir import types
@@ -28,6 +30,9 @@ INT32, UINT32, UINT16 = "Int32", "UInt32", "UInt16"
 
 
 _CORNERS = ("start_coord_x", "start_coord_y", "end_coord_x", "end_coord_y")
+
+type Cores = tuple[tuple[int, int, int, int], ...]
+"""Rectangles of cores, each as (left, top, right, bottom)."""
 
 
 class Storage(NamedTuple):
@@ -55,11 +60,11 @@ def tiles(size: int) -> int:
 
 class Shards(NamedTuple):
     """A tensor in L1, taken as a matrix and cut into pieces of `shape`, one for each core. `cores`
-    are rectangles, as (left, top, right, bottom), and are filled row by row."""
+    are filled row by row."""
 
     scheme: str
     shape: tuple[int, int]
-    cores: tuple[tuple[int, int, int, int], ...]
+    cores: Cores
 
 
 class Spec(NamedTuple):
@@ -94,12 +99,21 @@ class Spec(NamedTuple):
         return int(elements * STORAGES[self.storage].item_bytes)
 
 
+def core_range_set(cores: Cores) -> dict[str, Any]:
+    """As the flatbuffer has it."""
+    return {"core_ranges": tuple(dict(zip(_CORNERS, corners, strict=True)) for corners in cores)}
+
+
+def rectangles(range_set: dict[str, Any]) -> Cores:
+    """The inverse of `core_range_set`."""
+    return tuple(map(itemgetter(*_CORNERS), range_set["core_ranges"]))
+
+
 def memory_config(memory: str, shards: Shards | None = None) -> dict[str, Any]:
     """A place in memory, as the flatbuffer's `MemoryConfig`."""
     if not shards:
         return {"tensor_memory_layout": "Interleaved", "buffer_type": memory}
-    ranges = tuple(dict(zip(_CORNERS, corners, strict=True)) for corners in shards.cores)
-    spec = {"core_range_set": {"core_ranges": ranges}, "shape": shards.shape}
+    spec = {"core_range_set": core_range_set(shards.cores), "shape": shards.shape}
     return {"tensor_memory_layout": shards.scheme, "buffer_type": memory, "shard_spec": spec}
 
 
@@ -107,8 +121,7 @@ def place_of(config: dict[str, Any]) -> tuple[str, Shards | None]:
     """The inverse of `memory_config`."""
     if not (spec := config.get("shard_spec")):
         return config["buffer_type"], None
-    ranges = spec["core_range_set"]["core_ranges"]
-    cores = tuple(tuple(corners[name] for name in _CORNERS) for corners in ranges)
+    cores = rectangles(spec["core_range_set"])
     return config["buffer_type"], Shards(config["tensor_memory_layout"], spec["shape"], cores)
 
 
@@ -194,6 +207,12 @@ class Program:
     def work(self) -> list[Instruction]:
         """The instructions that compute or move data in each call."""
         return [step for step in self.instructions if step.op.is_work]
+
+    @property
+    def regions(self) -> Counter[str]:
+        """What each kernel of our own computes, and how many instructions run it."""
+        launches = (step.attrs["program"] for step in self.instructions if "program" in step.attrs)
+        return Counter({str(r): n for r, n in Counter(each.region for each in launches).items()})
 
     def spec_of(self, argument: Port) -> Spec | None:
         return None if argument.slot is None else self.inputs[argument.slot].spec

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ttweave.canonical_ir.mlir_text import SPELLINGS
-from ttweave.device_ir.program import DRAM, HOST, L1, STORAGES, Instruction, Shards, place_of
+from ttweave.device_ir.program import DRAM, HOST, L1, STORAGES, Cores, Instruction, place_of
 
 MEMORIES = {HOST: "system_memory", DRAM: "dram", L1: "l1"}
 
@@ -13,8 +13,8 @@ def scheme(name: str) -> str:
     return name.lower().replace("sharded", "_sharded")
 
 
-def core_ranges(shards: Shards) -> str:
-    ranges = ("#ttnn.core_range<({}, {}), ({}, {})>".format(*corners) for corners in shards.cores)
+def core_ranges(cores: Cores) -> str:
+    ranges = ("#ttnn.core_range<({}, {}), ({}, {})>".format(*corners) for corners in cores)
     return f"<[{', '.join(ranges)}]>"
 
 
@@ -23,7 +23,7 @@ def _memory_config(config: dict[str, Any]) -> str:
     parts = [f"#{MEMORIES[memory]}", f"<{scheme(config['tensor_memory_layout'])}>"]
     if shards:
         shape = "x".join(map(str, shards.shape))
-        parts.append(f"#ttnn.shard_spec<{core_ranges(shards)}, <{shape}>, <row_major>>")
+        parts.append(f"#ttnn.shard_spec<{core_ranges(shards.cores)}, <{shape}>, <row_major>>")
     return f"#ttnn.memory_config<{', '.join(parts)}>"
 
 

@@ -42,8 +42,8 @@ def _whole_port(value: Value, name: str, kind: str) -> Port:
 
 
 def declare_results(graph: Graph) -> dict[Value, Port]:
-    """Names the outputs. One that is just a bitcast to floats is returned as its bits, since the
-    device could not make every pattern."""
+    """Names the outputs. One that is just a bitcast to half floats is returned as its bits, since
+    the device could not make every pattern."""
     for argument in graph.arguments:
         if argument.attrs["argument"].data is None:
             argument.location = Location(f"input {argument.attrs['argument'].name}")
@@ -56,7 +56,7 @@ def declare_results(graph: Graph) -> dict[Value, Port]:
         name = f"{name}_{index}" if name in names else name
         names.add(name)
         ports[root], (value,) = _port(root, name), root.operands
-        if value.op is ops.BITCAST and value.dtype.is_float:
+        if value.op is ops.BITCAST and value.dtype.is_float and value.dtype.bits == 16:
             graph.location, ports[root].bits = value.location, True
             repoint(root, tt.bitcast(value.operands[0], integer_type(value.dtype.bits)))
             root.type = root.operands[0].type

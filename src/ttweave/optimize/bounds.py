@@ -101,8 +101,6 @@ def _unwrapped(value: Value, of: Lookup) -> Range | None:
         return (int(array.min()), int(array.max())) if array.size else None
     if op is ops.ARGMAX:
         return 0, operands[0].size // max(value.size, 1) - 1
-    if op is ttnn.CLAMP.kernel:
-        return value.attrs["min"], value.attrs["max"]
     if op in _SAME and not operands[0].dtype.is_float:
         return of(operands[0])
     if op is ops.EMBEDDING:

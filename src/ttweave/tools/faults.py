@@ -12,6 +12,7 @@ from ttweave.canonical_ir.evaluation import compute
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import Array
 from ttweave.compiler import compile_graph
+from ttweave.device_ir.program import Port, Program
 from ttweave.errors import Location
 from ttweave.files import reporting, write_bytes
 from ttweave.options import Options
@@ -24,9 +25,22 @@ class Fault(NamedTuple):
     location: Location
     difference: Difference
     node: Value
+    region: str = ""
+    """That of the kernel of our own which gave the result, if one did."""
 
     def __str__(self) -> str:
-        return f"{self.op}, from {self.location}: {self.difference}"
+        kernel = f"; it ran in the kernel {self.region}" if self.region else ""
+        return f"{self.op}, from {self.location}: {self.difference}{kernel}"
+
+
+def _region(program: Program, result: Port) -> str:
+    tensor = None if result.slot is None else program.outputs[result.slot]
+    for step in reversed(program.instructions):
+        if tensor in step.outputs:
+            if not step.op.is_view(step):
+                return str(step.attrs["program"].region) if "program" in step.attrs else ""
+            tensor = step.inputs[0]
+    return ""
 
 
 @dataclass
@@ -66,10 +80,11 @@ class Search:
 
     def worst(self, results: Sequence[Value], leaves: Sequence[Value] = ()) -> Fault | None:
         part, arrays = self.extract(results, leaves)
-        computed = compile_graph(part, self.options).load(self.device).run(*arrays)
-        for node, array in zip(results, computed, strict=True):
+        executable = compile_graph(part, self.options)
+        computed, program = executable.load(self.device).run(*arrays), executable.module.entry
+        for node, array, port in zip(results, computed, program.results, strict=False):
             if not (found := difference(array, self.truth[node])).within(self.tolerance):
-                return Fault(str(node.op), node.location, found, node)
+                return Fault(str(node.op), node.location, found, node, _region(program, port))
         return None
 
     @staticmethod

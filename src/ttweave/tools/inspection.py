@@ -102,8 +102,13 @@ class Inspection:
             f"{text} ({count}x, first from {place})" for text, count, place in self.module.notes
         ]
 
+    @property
+    def kernels(self) -> list[str]:
+        return [f"kernel of our own ({n}x): {region}" for region, n in self.program.regions.items()]
+
     def __str__(self) -> str:
-        lines = [*(f"{label}: {text}" for label, text in self.facts.items()), *self.notes]
+        facts = (f"{label}: {text}" for label, text in self.facts.items())
+        lines = [*facts, *self.kernels, *self.notes]
         return "\n".join(map(one_line, lines))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:

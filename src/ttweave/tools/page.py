@@ -105,6 +105,8 @@ def write_page(report: Inspection) -> bytes:
         "<table>",
         *(f"<tr><th>{label}<td>{text(fact)}" for label, fact in report.facts.items()),
         "</table>",
+        "<h2>Kernels of our own</h2>" if report.kernels else "",
+        f"<ul>{''.join(f'<li>{text(kernel)}' for kernel in report.kernels)}</ul>",
         "<h2>Unfused or in DRAM</h2>" if report.notes else "",
         f"<ul>{''.join(f'<li>{text(note)}' for note in report.notes)}</ul>",
         "<h2>Activations over time</h2>",

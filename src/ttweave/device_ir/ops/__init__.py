@@ -1,7 +1,9 @@
 """The TT-NN ops that we emit. Each is defined once, in the file of its family."""
 
+from ttweave.device_ir.op import EXACT as EXACT
 from ttweave.device_ir.ops.collectives import *
 from ttweave.device_ir.ops.elementwise import *
+from ttweave.device_ir.ops.generic import *
 from ttweave.device_ir.ops.indexing import *
 from ttweave.device_ir.ops.matmul import *
 from ttweave.device_ir.ops.matmul_blocks import fused_activation as fused_activation

@@ -1,16 +1,20 @@
-"""Elementwise ops. Each is a member of an enum, in one of four tables of the format."""
+"""Elementwise ops. Each is a member of an enum, in one of four tables of the format.
 
-from collections.abc import Callable
+Those that are exact for no type are here for the binaries of earlier releases.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import Array
+from ttweave.canonical_ir.types import BF16, F32, I32, Array, DType
+from ttweave.device_ir import evaluation
 from ttweave.device_ir.call import Call, plain
 from ttweave.device_ir.chip import Chip
-from ttweave.device_ir.evaluation import Evaluation, apply, like, through_core
+from ttweave.device_ir.evaluation import Evaluation, apply, through_core
 from ttweave.device_ir.needs import SMALL_BUFFERS, Model, Scratch, streaming
 from ttweave.device_ir.op import (
     FLOATS,
@@ -29,8 +33,7 @@ _UNARY_COMPOSITE = Format("EltwiseUnaryCompositeOp", "in", "memory_config")
 _BINARY = Format("EltwiseBinaryOp", "lhs rhs", "output_dtype memory_config")
 _BINARY_COMPOSITE = Format("EltwiseBinaryCompositeOp", "lhs rhs", "memory_config")
 _SHARDED = Sharding(lambda step, x: x.spec.shape == step.outputs[0].spec.shape, lambda _: True)
-
-ELEMENTWISE: list[DeviceOp] = []
+_FLOATS, _NUMBERS = (F32, BF16), (F32, BF16, I32)
 
 
 def _alike(step: Instruction) -> object:
@@ -55,34 +58,40 @@ def _typed(function: str) -> Callable[[Call], str]:
 
 
 def _elementwise(
-    kernel: Op, demand: Demand, format: Format, member: str = "", **parts: Any
-) -> DeviceOp:
-    """The op has its kernel's name, and so does its member of the enum unless that is given."""
-    name = kernel.name.rpartition(".")[2]
+    like: Op,
+    demand: Demand,
+    format: Format,
+    exact: Sequence[DType] = (),
+    *,
+    name: str = "",
+    member: str = "",
+    flawed: Callable[..., Any] | None = None,
+    **parts: Any,
+) -> None:
+    """The op has the canonical one's name and evaluation, and its member of the enum has that name
+    too, unless these are given."""
+    name, kernel = name or like.name, kernel_like(like, flawed, name) if flawed else like
     usual: dict[str, Any] = {
         "call": _typed(name) if format is _BINARY else plain(name),
-        "evaluate": through_core(like(kernel, approximate="none")),
+        "evaluate": through_core(evaluation.like(kernel, approximate="none")),
         # A binary op may keep a converted copy of an operand.
         "scratch": streaming if format.inputs == "in" else _copies_of_result(1),
+        "format": format._replace(fixed={"type": member or name.title().replace("_", "")}),
+        "exact": [(like, dtype) for dtype in exact],
     }
-    format = format._replace(fixed={"type": member or name.title().replace("_", "")})
-    op = DeviceOp(
-        name, format=format, demands=[demand], kernel=kernel, condition=_alike, **usual | parts
-    )
-    ELEMENTWISE.append(op)
-    return op
+    DeviceOp(name, demands=[demand], condition=_alike, **usual | parts)
 
 
-def _losing_nan(op: Op, instead: float) -> Op:
+def _losing_nan(op: Op, instead: float) -> Callable[[Array], Any]:
     def evaluate(x: Array) -> Any:
         result = op.evaluate(x)
         return np.where(np.isnan(x), instead, result) if np.isnan(result).any() else result
 
-    return kernel_like(op, evaluate)
+    return evaluate
 
 
-def _nan_at_negative_zero(op: Op) -> Op:
-    return kernel_like(op, lambda x: np.where(np.signbit(x), np.nan, op.evaluate(x)))
+def _nan_at_negative_zero(op: Op) -> Callable[[Array], Any]:
+    return lambda x: np.where(np.signbit(x), np.nan, op.evaluate(x))
 
 
 def _on_matrix_unit(op: Op) -> Evaluation:
@@ -107,88 +116,85 @@ def _power(a: Array, b: Array) -> Any:
     return np.where(np.isfinite(a) & np.isfinite(b) & (a != 0), np.power(a, b), np.nan)
 
 
-for _op in (ttir.ABS, ttir.NEG, ttir.LOGICAL_NOT):
-    _elementwise(_op, NUMBERS, _UNARY)
-for _op in (ttir.SIGN, ttir.CEIL, ttir.FLOOR, ttir.EXP, ttir.EXPM1, ttir.LOG, ttir.ERFC):
-    _elementwise(_op, FLOATS, _UNARY)
-for _op in (ttir.COS, ttir.SIN, ttir.TAN, ttir.ACOS, ttir.ASIN, ttir.ATAN, ttir.ASINH):
-    _elementwise(_op, FLOATS, _UNARY)
-for _op in (ttir.TANH, ttir.SILU, ttir.GELU, ttir.RELU6):
-    _elementwise(_op, FLOATS, _UNARY, sharding=_SHARDED)
-_elementwise(ttir.RELU, NUMBERS, _UNARY, sharding=_SHARDED)
-_elementwise(ttir.BITWISE_NOT, INTEGERS, _UNARY)
-_elementwise(ttir.ISFINITE, FLOATS, _UNARY, "IsFinite")
-_elementwise(ttir.CBRT, FLOATS, _UNARY_COMPOSITE)
-_elementwise(ttir.LOG1P, FLOATS, _UNARY_COMPOSITE, "Log1p")
-
-ROOTS = {
-    op: _elementwise(_nan_at_negative_zero(op), FLOATS, _UNARY) for op in (ttir.SQRT, ttir.RSQRT)
-}
-LOSING_NAN = {
-    op: _elementwise(_losing_nan(op, instead), FLOATS, _UNARY, sharding=sharding)
-    for op, instead, sharding in [
-        (ttir.ERF, 1, None),
-        (ttir.SIGMOID, 0, _SHARDED),
-        (ttir.RECIPROCAL, 0, None),
-        (ttir.HARDSIGMOID, 1, _SHARDED),
-    ]
-}
-
+for _op in (ttir.ABS, ttir.NEG):
+    _elementwise(_op, NUMBERS, _UNARY, _NUMBERS)
+for _op in (ttir.CEIL, ttir.FLOOR, ttir.EXP, ttir.EXPM1, ttir.LOG):
+    _elementwise(_op, FLOATS, _UNARY, _FLOATS)
+for _op in (ttir.ACOS, ttir.ASIN, ttir.ATAN, ttir.ASINH):
+    _elementwise(_op, FLOATS, _UNARY, _FLOATS)
+for _op in (ttir.TANH, ttir.SILU, ttir.GELU):
+    _elementwise(_op, FLOATS, _UNARY, _FLOATS, sharding=_SHARDED)
+_elementwise(ttir.RELU, NUMBERS, _UNARY, _NUMBERS, sharding=_SHARDED)
+_elementwise(ttir.BITWISE_NOT, INTEGERS, _UNARY, [I32])
+_elementwise(ttir.CBRT, FLOATS, _UNARY_COMPOSITE, _FLOATS)
+_elementwise(ttir.LOG1P, FLOATS, _UNARY_COMPOSITE, _FLOATS, member="Log1p")
 for _op in (ttir.ADD, ttir.SUBTRACT, ttir.MULTIPLY):
-    _elementwise(_op, NUMBERS, _BINARY, sharding=_SHARDED, evaluate=_on_matrix_unit(_op))
+    _elementwise(_op, NUMBERS, _BINARY, _NUMBERS, sharding=_SHARDED, evaluate=_on_matrix_unit(_op))
+for _op in (ttir.BITWISE_AND, ttir.BITWISE_OR, ttir.BITWISE_XOR):
+    _elementwise(_op, INTEGERS, _BINARY_COMPOSITE, [I32])
+
+# In float32 these mishandle a NaN, an infinity or -0.0, or keep only three digits.
+for _op in (ttir.SIGN, ttir.ERFC):
+    _elementwise(_op, FLOATS, _UNARY, [BF16])
+_elementwise(ttir.RELU6, FLOATS, _UNARY, [BF16], sharding=_SHARDED)
+for _op in (ttir.SQRT, ttir.RSQRT):
+    _elementwise(_op, FLOATS, _UNARY, [BF16], flawed=_nan_at_negative_zero(_op))
+for _op, _instead, _sharding in [
+    (ttir.ERF, 1, None),
+    (ttir.SIGMOID, 0, _SHARDED),
+    (ttir.RECIPROCAL, 0, None),
+    (ttir.HARDSIGMOID, 1, _SHARDED),
+]:
+    _elementwise(_op, FLOATS, _UNARY, [BF16], flawed=_losing_nan(_op, _instead), sharding=_sharding)
+for _op in (ttir.MAXIMUM, ttir.MINIMUM):
+    _elementwise(_op, NUMBERS, _BINARY_COMPOSITE, [BF16, I32])
+_elementwise(ttir.ATAN2, FLOATS, _BINARY_COMPOSITE, [BF16])
+_elementwise(ttir.DIV, FLOATS, _BINARY, [BF16], name="divide", flawed=_divide)
+
+for _op in (ttir.COS, ttir.SIN, ttir.TAN):
+    _elementwise(_op, FLOATS, _UNARY)
+_elementwise(ttir.ISFINITE, FLOATS, _UNARY, member="IsFinite")
+_elementwise(ttir.LOGICAL_NOT, NUMBERS, _UNARY)
 for _op in (ttir.LOGICAL_AND, ttir.LOGICAL_OR, ttir.LOGICAL_XOR):
     _elementwise(_op, NUMBERS, _BINARY)
-_elementwise(ttir.EQ, NUMBERS, _BINARY, "Equal")
-_elementwise(ttir.NE, NUMBERS, _BINARY, "NotEqual")
-_elementwise(ttir.LT, NUMBERS, _BINARY, "LessThan")
-_elementwise(ttir.LE, NUMBERS, _BINARY, "LessEqual")
-for _op in (ttir.MAXIMUM, ttir.MINIMUM):
-    _elementwise(_op, NUMBERS, _BINARY_COMPOSITE)
-for _op in (ttir.BITWISE_AND, ttir.BITWISE_OR, ttir.BITWISE_XOR):
-    _elementwise(_op, INTEGERS, _BINARY_COMPOSITE)
-
-ATAN2 = _elementwise(kernel_like(ttir.ATAN2), FLOATS, _BINARY_COMPOSITE)
-DIVIDE = _elementwise(kernel_like(ttir.DIV, _divide, "divide"), FLOATS, _BINARY)
-POWER = _elementwise(
-    kernel_like(ttir.POW, _power, "pow_tensor"), FLOATS, _BINARY_COMPOSITE, "Pow", call=plain("pow")
+_elementwise(ttir.EQ, NUMBERS, _BINARY, member="Equal")
+_elementwise(ttir.NE, NUMBERS, _BINARY, member="NotEqual")
+_elementwise(ttir.LT, NUMBERS, _BINARY, member="LessThan")
+_elementwise(ttir.LE, NUMBERS, _BINARY, member="LessEqual")
+_elementwise(
+    ttir.POW,
+    FLOATS,
+    _BINARY_COMPOSITE,
+    name="pow_tensor",
+    member="Pow",
+    flawed=_power,
+    call=plain("pow"),
 )
-MODULO = _elementwise(kernel_like(ttir.REMAINDER, np.mod), NUMBERS, _BINARY_COMPOSITE)
-SHIFT_LEFT = _elementwise(
-    kernel_like(ttir.SHIFT_LEFT, lambda x, n: x << (n & 31)), INTEGERS, _BINARY_COMPOSITE
-)
-SHIFT_RIGHT = _elementwise(
-    kernel_like(ttir.SHIFT_RIGHT, lambda x, n: x.view("u4") >> (n & 31).view("u4")),
+_elementwise(ttir.REMAINDER, NUMBERS, _BINARY_COMPOSITE, flawed=np.mod)
+_elementwise(ttir.SHIFT_LEFT, INTEGERS, _BINARY_COMPOSITE, flawed=lambda x, n: x << (n & 31))
+_elementwise(
+    ttir.SHIFT_RIGHT,
     INTEGERS,
     _BINARY,
+    flawed=lambda x, n: x.view("u4") >> (n & 31).view("u4"),
     call=plain("logical_right_shift"),
 )
-
-WHERE = DeviceOp(
+DeviceOp(
     "where",
     format=Format("EltwiseTernaryWhereOp", "first second third", "memory_config"),
     demands=[NUMBERS],
     condition=_alike,
-    kernel=ttir.WHERE,
     call=plain("where"),
-    evaluate=through_core(like(ttir.WHERE)),
+    evaluate=through_core(evaluation.like(ttir.WHERE)),
     scratch=_copies_of_result(3),  # it may expand each operand
 )
-ELEMENTWISE.append(WHERE)
-
-CLAMP = DeviceOp(
+DeviceOp(
     "clamp_scalar",
     format=_UNARY_COMPOSITE._replace(
         fixed={"type": "ClampScalar"}, params=("ClampScalarOpParams", "min max")
     ),
     attrs={"min": "scalar", "max": "scalar"},
     demands=[INTEGERS],
-    kernel=Op(
-        "kernel.clamp_scalar",
-        lambda x, min, max: x,
-        lambda x, min, max: np.clip(x, min, max),
-        {"min": "i32", "max": "i32"},
-        elementwise=True,
-    ),
     call=lambda c: c("clamp", *c.inputs, c.number("min"), c.number("max")),
     evaluate=lambda step, x: np.clip(x, *(step.attrs[end][1]["value"] for end in ("min", "max"))),
     scratch=streaming,

@@ -6,7 +6,7 @@ import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import I32, Array, Shape
+from ttweave.canonical_ir.types import BF16, BOOL, I32, Array, DType, Shape
 from ttweave.device_ir.call import plain
 from ttweave.device_ir.evaluation import apply, like, nineteen_bits, through_core
 from ttweave.device_ir.needs import all_of_l1, with_copies_of_input
@@ -24,13 +24,13 @@ from ttweave.device_ir.program import BFLOAT16, INT32
 _SUMMABLE = Demand((BFLOAT16, INT32))  # a float32 term would keep only 11 bits
 
 
-def _reduction(name: str, kernel: Op, demand: Demand) -> DeviceOp:
+def _reduction(name: str, kernel: Op, demand: Demand, *exact: tuple[Op, DType]) -> DeviceOp:
     return DeviceOp(
         name,
         format=Format("ReductionOp", "in", fixed={"type": name.title()}),
         attrs={"dim_arg": "i32 list", "keep_dim": "bool", "compute_config": "compute"},
         demands=[demand],
-        kernel=kernel,
+        exact=exact,
         call=lambda c: c(
             name, *c.inputs, c["dim_arg"], keepdim=c["keep_dim"], compute_kernel_config=c.compute
         ),
@@ -48,10 +48,10 @@ def _max(x: Array, dim_arg: Shape, keep_dim: Any) -> Any:
     return np.where(has_lowest & (largest < 0), I32.lowest, largest)
 
 
-SUM = _reduction("sum", ttir.SUM, _SUMMABLE)
-MEAN = _reduction("mean", ttir.MEAN, FLOATS)
-MAX = _reduction("max", kernel_like(ttir.MAX, _max), NUMBERS)
-MIN = _reduction("min", ttir.MIN, NUMBERS)
+SUM = _reduction("sum", ttir.SUM, _SUMMABLE, (ttir.SUM, BF16), (ttir.SUM, I32))
+MEAN = _reduction("mean", ttir.MEAN, FLOATS, (ttir.MEAN, BF16))
+MAX = _reduction("max", kernel_like(ttir.MAX, _max), NUMBERS, (ttir.MAX, BF16), (ttir.ANY, BOOL))
+MIN = _reduction("min", ttir.MIN, NUMBERS, (ttir.MIN, BF16), (ttir.ALL, BOOL))
 ARGMAX = DeviceOp(
     "argmax",
     format=Format("ReductionArgMaxOp", "in", "memcfg"),

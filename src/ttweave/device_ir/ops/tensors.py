@@ -1,12 +1,13 @@
 """Ops that make or free a tensor, or change where it is, its layout or its element type."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.mlir_text import SPELLINGS
-from ttweave.canonical_ir.op import Dense
+from ttweave.canonical_ir.op import Dense, Op
 from ttweave.canonical_ir.types import I32, Array, DType
 from ttweave.device_ir.call import Call, placement, plain
 from ttweave.device_ir.evaluation import apply, nineteen_bits, through_core, unchanged
@@ -137,9 +138,9 @@ def block_rounded(x: Array) -> Array:
     return rounded.reshape(padded.shape)[..., :width].astype(x.dtype)
 
 
-def _converted(step: Instruction, x: Array) -> Any:
+def _converted(op: Op, step: Instruction, x: Array) -> Any:
     storage = step.outputs[0].spec.storage
-    result = apply(step.op.kernel, step, x, dtype=STORAGES[storage].dtype)
+    result = apply(op, step, x, dtype=STORAGES[storage].dtype)
     return block_rounded(result) if storage == BFLOAT8 else result
 
 
@@ -147,15 +148,17 @@ TYPECAST = DeviceOp(
     "typecast",
     format=Format("TypecastOp", "in", "dtype memcfg"),
     demands=[ANY_LAYOUT],
-    kernel=kernel_like(ttir.TYPECAST, _truncated),
     call=lambda c: c("typecast", *c.inputs, c.dtype),
-    evaluate=through_core(_converted),
+    evaluate=through_core(partial(_converted, kernel_like(ttir.TYPECAST, _truncated))),
     scratch=streaming,
 )
 
 
 def _reinterpreted(x: Array, dtype: DType) -> Array:
     return nineteen_bits(x.view(np.float32)) if dtype.is_float else x.view(dtype.numpy)
+
+
+_REINTERPRET = kernel_like(ttir.BITCAST, _reinterpreted)
 
 
 def _bitcast_fault(step: Instruction) -> object:
@@ -168,8 +171,8 @@ BITCAST = DeviceOp(
     format=Format("BitcastConvertOp", "in", "dtype memcfg"),
     demands=[NUMBERS._replace(tiled=None)],
     condition=_bitcast_fault,
-    kernel=kernel_like(ttir.BITCAST, _reinterpreted),
+    kernel=_REINTERPRET,
     call=lambda c: c("bitcast", *c.inputs, c.dtype),
-    evaluate=through_core(_converted, reads_as_stored=True),
+    evaluate=through_core(partial(_converted, _REINTERPRET), reads_as_stored=True),
     scratch=streaming,
 )

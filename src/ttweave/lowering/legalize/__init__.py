@@ -1,4 +1,4 @@
-"""Rewrites a graph until each node is one TT-NN kernel that gives the right result.
+"""Rewrites a graph until each node is right as one TT-NN kernel, or as part of one of our own.
 
 The device holds every integer and boolean in an int32, float16 in a float32, and always the exact
 value of the source type (a uint32 as its bits). `element_types` reduces all arithmetic to int32,
@@ -14,21 +14,17 @@ from ttweave.lowering.legalize import (
     attention,
     casts,
     element_types,
-    floats,
     fused,
     indexing,
-    integers,
     norms,
     products,
     reductions,
-    remainders,
     windows,
 )
 from ttweave.optimize import IDENTITIES
 from ttweave.optimize.driver import Rules, rewrite
 
-_RULES = IDENTITIES + element_types.RULES + casts.RULES + integers.RULES
-_RULES += activations.TANH_GELU + floats.RULES + remainders.RULES
+_RULES = IDENTITIES + element_types.RULES + casts.RULES + activations.TANH_GELU
 _RULES += reductions.RULES + indexing.RULES + products.RULES
 _RULES += norms.RULES + attention.RULES + windows.RULES
 

@@ -7,7 +7,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32, DType
 from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE, tiles
-from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, kernel_softmax, note_unfused
+from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, note_unfused
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()
@@ -65,7 +65,7 @@ def _by_matmuls(node: Value) -> Value:
             own = tt.slice_axis(mask, 2, start, start + step) if mask.shape[2] > 1 else mask
             scores = _masked(scores, tt.widened(own), node)
         values = tt.slice_axis(v, 2, 0, scores.shape[3])
-        weights = tt.reshape(_weights(_grouped(scores, v), node.dtype), scores.shape)
+        weights = tt.reshape(tt.softmax(_grouped(scores, v)), scores.shape)
         blocks.append(_by_head(weights, values, node.dtype))
     return tt.concat(blocks, 2)
 
@@ -111,14 +111,6 @@ def _seen(graph: Graph, rows: int, columns: int, keys: int, lead: int = 0) -> Va
     row = tt.iota(graph, (1, 1, rows, 1), 2)
     column = tt.iota(graph, (1, 1, 1, columns), 3)
     return column <= tt.minimum(row + lead, keys - 1)
-
-
-def _weights(scores: Value, dtype: DType) -> Value:
-    """The softmax kernel is good enough for a bfloat16 result. It reads 11 bits of each score, so
-    large scores would lose the differences that matter."""
-    if dtype is F32:
-        return tt.softmax(scores)
-    return kernel_softmax(scores - ttnn.MAX(scores, dim_arg=(3,), keep_dim=True))
 
 
 def _in_whole_tiles(k: Value, v: Value, masks: list[Value]) -> tuple[Value, Value, list[Value]]:

@@ -1,8 +1,8 @@
 """Rounds float16, which the device holds in float32, wherever the extra digits or range would show.
 
-Rounding one step takes eleven ops, so it is kept for the values in reach of a decision and for
-those that are stored as state. Overflowing as float16 does takes four. That is paid in the layer of
-each result, and in everything before a test for NaN or infinity, on which loss scaling relies.
+Rounding a matmul's result takes a kernel, so it is kept for the values in reach of a decision and
+for those that are stored as state. Overflow is kept in the layer of each result, and in everything
+before a test for NaN or infinity, on which loss scaling relies.
 """
 
 import math
@@ -10,7 +10,7 @@ import math
 from ttweave.canonical_ir import Graph, Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
-from ttweave.canonical_ir.types import F16, F32
+from ttweave.canonical_ir.types import F16
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import SHOWING, is_exact, only_shown
 from ttweave.optimize import WEIGHTED_SUMS
@@ -52,12 +52,6 @@ def visible_overflows(nodes: list[Value]) -> set[Value]:
     seen.update(post_order(filter(tests_range, nodes)))
     shown = only_shown(nodes)
     return {node for node in seen if node.op in _GROWING and not shown.issuperset(node.users)}
-
-
-def rounded(x: Value) -> Value:
-    """The float32 as the nearest float16. The cast alone would lose the sign of a zero."""
-    nearest = retyped(tt.cast(x, F16), F32)
-    return retyped(tt.where(tt.equal(nearest, 0), x * 0, nearest), F16)
 
 
 def overflowing(x: Value) -> Value:

@@ -40,8 +40,9 @@ def _guarded(node: Value) -> Value | None:
 
 
 def _bounded(x: Value) -> Value:
-    """The chip reads a bfloat16 NaN as an infinity, so this removes both."""
-    return tt.clamp(x, -_LARGEST_FACTOR, _LARGEST_FACTOR)
+    """Clamps, and takes a NaN for the upper bound."""
+    below_top = tt.where(x <= _LARGEST_FACTOR, x, _LARGEST_FACTOR)
+    return tt.maximum(below_top, -_LARGEST_FACTOR)
 
 
 def _may_spoil_alone(x: Value, v: Value) -> bool:

@@ -9,8 +9,6 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import BF16, F32, I32
-from ttweave.device_ir import ops as ttnn
-from ttweave.lowering.legalize.casts import from_bits
 from ttweave.lowering.legalize.element_types import refuse_wide_constant, retyped
 from ttweave.optimize.driver import Rules
 
@@ -29,7 +27,7 @@ def embedding(node: Value) -> Value | None:
         return None
     if table.dtype.bits <= 8:
         looked_up = ops.EMBEDDING(index, tt.cast(table, BF16))
-        return retyped(ttnn.TYPECAST(looked_up, dtype=I32), node.dtype)
+        return retyped(tt.cast(looked_up, I32), node.dtype)
     flat = tt.reshape(tt.cast(index, I32), (1, index.size))
     if rows <= _GATHER_REACH:
         columns = ops.GATHER(tt.transpose(table), tt.broadcast_to(flat, (width, index.size)), dim=1)
@@ -37,12 +35,12 @@ def embedding(node: Value) -> Value | None:
     refuse_wide_constant(table)
     bits = tt.bitcast(retyped(table, F32), I32) if table.dtype.is_float else retyped(table, I32)
     shifts = node.graph.constant(np.arange(0, 32, 8).reshape(4, 1, 1), I32)
-    planes = tt.cast(ttnn.SHIFT_RIGHT(tt.unsqueeze(bits, 0), shifts) & 255, BF16)
+    planes = tt.cast(ops.SHIFT_RIGHT(tt.unsqueeze(bits, 0), shifts) & 255, BF16)
     starts = node.graph.constant(np.arange(4).reshape(4, 1) * rows, I32)
     pieces = ops.EMBEDDING(flat + starts, tt.reshape(planes, (4 * rows, width)))
-    words = tt.sum(ttnn.SHIFT_LEFT(ttnn.TYPECAST(pieces, dtype=I32), shifts), 0)
+    words = tt.sum(tt.cast(pieces, I32) << shifts, 0)
     return tt.reshape(
-        retyped(from_bits(words) if table.dtype.is_float else words, node.dtype), node.shape
+        retyped(tt.bitcast(words, F32) if table.dtype.is_float else words, node.dtype), node.shape
     )
 
 

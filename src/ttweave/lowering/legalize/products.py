@@ -10,7 +10,6 @@ from functools import reduce
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32
-from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE, tiles
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
@@ -56,7 +55,7 @@ def product(node: Value) -> Value | None:
     if not (SHORT <= inner <= 1 << 16 and within(a, -255, 255) and within(b, -255, 255)):
         return _term_by_term(node)
     terms = [
-        ttnn.TYPECAST(tt.matmul(x, y), dtype=I32) * (left * right)
+        tt.cast(tt.matmul(x, y), I32) * (left * right)
         for left, x in _digits(a)
         for right, y in _digits(b)
     ]

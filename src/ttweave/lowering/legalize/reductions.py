@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting. TT-NN reduces float32 through 19 bits, except for `mean`."""
+"""Reductions, scans and sorting. A kernel of our own reduces along the last axis."""
 
 import math
 import operator
@@ -6,12 +6,9 @@ from itertools import groupby
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import BF16, F32, I32, U32
+from ttweave.canonical_ir.types import BF16, F32, F64, I32, U32
 from ttweave.device_ir import ops as ttnn
-from ttweave.lowering.legalize.casts import from_bits
 from ttweave.lowering.legalize.element_types import SIGN_BIT, refuse_wide_constant, retyped
-from ttweave.lowering.legalize.floats import in_float32
-from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()
@@ -37,9 +34,9 @@ def one_run_at_a_time(node: Value) -> Value | None:
     (x,) = node.operands
     runs = _runs(node.attrs["dim_arg"], x.shape)
     if len(runs) < 2:
-        return None
+        return None if runs else x
     if node.dtype is BF16 and node.op not in (ops.MAX, ops.MIN):
-        return in_float32(node)
+        return tt.cast(node.op(tt.widened(x), **node.attrs), BF16)
     for run in runs:
         x = node.op(x, dim_arg=tuple(run), keep_dim=True)
     return x
@@ -50,52 +47,37 @@ def _padded_to_power_of_two(x: Value, axis: int, fill: float) -> Value:
     return tt.pad_axis(x, axis, 0, (1 << (size - 1).bit_length()) - size, fill)
 
 
-@RULES.on(ops.SUM)
-def sum_by_mean(node: Value) -> Value | None:
-    """Over a power of two, the mean's scaling is exact."""
-    if node.dtype is not F32:
+@RULES.on(ops.SUM, ops.MEAN, ops.PROD, ops.MAX, ops.MIN)
+def along_columns(node: Value) -> Value | None:
+    """TT-NN reduces float32 through 19 bits, except for a mean, whose scaling is exact over a
+    power of two. It has no product, and its maximum misplaces the lowest int32."""
+    (x,), axes = node.operands, node.attrs["dim_arg"]
+    wide = [axis for axis in axes if x.shape[axis] > 1]
+    if wide == [x.rank - 1] or (node.op, node.dtype) in ttnn.EXACT or node.dtype is F64:
         return None
-    x = _padded_to_power_of_two(_as_columns(node), 1, 0)
-    return tt.reshape(tt.mean(x, 1, keep=True) * x.shape[1], node.shape)
-
-
-@RULES.on(ops.PROD)
-def product(node: Value) -> Value | None:
-    x = _padded_to_power_of_two(tt.widened(_as_columns(node)), 1, 1)
-    while (half := x.shape[1] // 2) > 0:
-        x = operator.mul(*tt.split(x, [half, half], 1))
-    return tt.reshape(tt.cast(x, node.dtype), node.shape)
+    columns = _as_columns(node)
+    if node.op is ops.MEAN and columns.rank == 3:
+        return None
+    if node.op is ops.SUM and columns.rank == 3:
+        padded = _padded_to_power_of_two(columns, 1, 0)
+        return tt.reshape(tt.mean(padded, 1, keep=True) * padded.shape[1], node.shape)
+    rows = tt.moveaxis(columns, 1, -1)
+    return tt.reshape(node.op(rows, dim_arg=(rows.rank - 1,), keep_dim=True), node.shape)
 
 
 def _flipped(bits: Value) -> Value:
-    """Turns a float's bits into integers that order as the floats do, and back."""
+    """Turns a float's bits into integers that order as the floats do."""
     return tt.where(bits < 0, bits ^ I32.highest, bits)
 
 
-def sort_key(x: Value, *, merge_zeros: bool = True) -> Value:
+def sort_key(x: Value) -> Value:
     """int32 in the order of `x`, with NaN as the largest."""
     if not x.dtype.is_float:
         refuse_wide_constant(x)
         return retyped(x, I32) ^ SIGN_BIT if x.dtype is U32 else retyped(x, I32)
     x = retyped(x, F32)
     key = tt.where(tt.isnan(x), 0x7FC00000, _flipped(tt.bitcast(x, I32)))
-    return tt.where(tt.equal(x, 0), 0, key) if merge_zeros else key
-
-
-@RULES.on(ops.MAX, ops.MIN)
-def extremum(node: Value) -> Value | None:
-    (x,), attrs = node.operands, node.attrs
-    if node.dtype is BF16:
-        return ttnn.MAX(x, **attrs) if node.op is ops.MAX else None
-    if node.op is ops.MIN:
-        mirror = operator.neg if node.dtype is F32 else operator.invert
-        return mirror(ops.MAX(mirror(x), **attrs))
-    if node.dtype is F32:
-        return from_bits(_flipped(ttnn.MAX(sort_key(x, merge_zeros=False), **attrs)))
-    if within(x, I32.lowest + 1, I32.highest):
-        return ttnn.MAX(x, **attrs)
-    largest = ttnn.MAX(tt.maximum(x, I32.lowest + 1), **attrs)  # the kernel misplaces the lowest
-    return tt.where(ops.ANY(x > I32.lowest, **attrs), largest, I32.lowest)
+    return tt.where(tt.equal(x, 0), 0, key)
 
 
 @RULES.on(ops.ARGMAX)

@@ -7,7 +7,6 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import Dense
 from ttweave.canonical_ir.types import BF16, F32, I32, U16
 from ttweave.device_ir import ops as ttnn
-from ttweave.lowering.legalize.casts import shifted_right
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import (
     SHOWING,
@@ -64,10 +63,10 @@ class _Widening:
 
     def add(self, node: Value) -> None:
         if is_state(node):
-            self.widened[node] = _from_upper_half(tt.bitcast(node, U16))
+            self.widened[node] = _rounded(retyped(node, F32))  # unlike TT-NN's cast, it keeps a NaN
         elif self.looks_up(node):
             rows = self.replacements[node] = ttnn.ROW_MAJOR_EMBEDDING(*node.operands)
-            self.widened[node] = _from_upper_half(tt.bitcast(rows, U16))
+            self.widened[node] = _from_upper_half(ttnn.BITCAST(rows, dtype=U16))
         elif node.op is ops.SOFTMAX and node.dtype is BF16:
             largest = tt.max(node.operands[0], node.attrs["dimension"], keep=True)
             self.widened[node] = tt.where(tt.isfinite(largest), retyped(node, F32), math.nan)
@@ -92,7 +91,7 @@ class _Widening:
         if node.op is ops.BITCAST and node.dtype is BF16:
             return _from_upper_half(tt.bitcast(operands[0], U16))
         if node.op is ops.BITCAST:
-            bits = retyped(shifted_right(tt.bitcast(operands[0], I32), 16), U16)
+            bits = retyped((tt.bitcast(operands[0], I32) >> 16) & 0xFFFF, U16)
             return tt.bitcast(bits, node.dtype)
         if node.op is ops.PAD:
             attrs = attrs | {"value": Dense(attrs["value"].array.astype(F32.numpy))}
@@ -100,9 +99,8 @@ class _Widening:
 
 
 def _from_upper_half(bits: Value) -> Value:
-    return tt.bitcast(retyped(bits, I32) * 65536, F32)
+    return tt.bitcast(retyped(bits, I32) << 16, F32)
 
 
 def _rounded(x: Value) -> Value:
-    """To the nearest bfloat16, but for what the cast would lose."""
-    return tt.where(tt.abs(x) > 0, retyped(ttnn.TYPECAST(x, dtype=BF16), F32), x)
+    return ttnn.ROUND(x, to=BF16)

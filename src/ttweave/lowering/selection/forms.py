@@ -116,9 +116,6 @@ class Emitter:
         return next(iter(self._held(value).forms), None)
 
     def storage(self, value: Value) -> str:
-        """A boolean stays in whichever type it was computed in."""
-        if value.type.dtype.is_bool and (first := self.existing(value)):
-            return first.storage if first.storage in (FLOAT32, BFLOAT16) else INT32
         return natural_storage(value.type.dtype)
 
     def need(
@@ -178,7 +175,7 @@ class Emitter:
         if leaf.op not in (ttir.ARGUMENT, ttir.CONSTANT):
             raise CompileError(f"{leaf.op} on {leaf.type} has no TT-NN lowering", leaf.location)
         storage = FLOAT32 if leaf in self.wide else natural_storage(leaf.dtype)
-        if leaf.dtype.is_bool or (storage, wanted.storage) == (INT32, UINT32):
+        if (storage, wanted.storage) == (INT32, UINT32):
             storage = wanted.storage
         shape = wanted.shape if leaf.static or leaf.rank > MAX_RANK else matrix_shape(leaf.shape)
         tiled = wanted.tiled or (shape != wanted.shape and shape[-1] > _WIDEST_ROW)

@@ -149,7 +149,7 @@ _REDUCTIONS = {
     ttir.MIN: ops.MIN,
     ttir.ALL: ops.MIN,
     ttir.ANY: ops.MAX,
-    ops.MAX.kernel: ops.MAX,
+    ttir.MAX: ops.MAX,
 }
 
 

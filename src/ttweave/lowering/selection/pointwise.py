@@ -1,4 +1,4 @@
-"""Elementwise ops. They run in whatever shape their operand already has."""
+"""Elementwise ops and regions. They run in whatever shape their operand already has."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,12 @@ from itertools import groupby
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops as ttir
-from ttweave.canonical_ir.types import U16, Shape
+from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import MAX_RANK, UINT16, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, UINT16, Spec, Tensor
+from ttweave.kernels import vector_regions
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
 from ttweave.lowering.selection.table import selects
-
-_DEVICE_OPS = {op.kernel: op for op in ops.ELEMENTWISE}
 
 
 def merged_axes(*shapes: Shape) -> list[Shape]:
@@ -26,28 +25,40 @@ def merged_axes(*shapes: Shape) -> list[Shape]:
     ]
 
 
-def _shapes(e: Emitter, node: Value) -> Sequence[Shape]:
-    """The shape of the result and of each operand, on the device."""
-    shape, operands = node.type.shape, node.operands
+def _shapes(e: Emitter, node: Value, shape: Shape, *, keeps_rows: bool) -> Sequence[Shape]:
+    """The shape that the node is computed over and that of each operand, on the device."""
+    operands = node.operands
     for operand in operands:
         form = e.existing(operand) if operand.type.shape == shape else None
         if form and form.tiled and form.shape != shape and (node.static or not operand.static):
             narrow = [tt.narrow_like(o.type.shape, shape, form.shape) for o in operands]
-            if all(narrow) and len(form.shape) <= MAX_RANK:
+            regroups = keeps_rows and form.shape[-1] != shape[-1]
+            if all(narrow) and len(form.shape) <= MAX_RANK and not regroups:
                 return [form.shape, *filter(None, narrow)]
         elif form and form.shape == shape:
             break
     shapes = [shape, *(operand.type.shape for operand in operands)]
-    return merged_axes(*shapes) if len(shape) > MAX_RANK else [matrix_shape(s) for s in shapes]
+    if len(shape) <= MAX_RANK:
+        return [matrix_shape(each) for each in shapes]
+    if not keeps_rows:
+        return merged_axes(*shapes)
+    outer = merged_axes(*(each[:-1] for each in shapes))
+    return [(*rows, each[-1]) for rows, each in zip(outer, shapes, strict=True)]
 
 
-def _inputs(e: Emitter, node: Value, storage: str) -> tuple[list[Tensor], Shape]:
-    shape, *shapes = _shapes(e, node)
-    inputs = [e.need(o, own, storage) for o, own in zip(node.operands, shapes, strict=True)]
-    if len(shape) > MAX_RANK:
-        flat = (math.prod(shape[:-1]), shape[-1])
-        return [reshaped(e, broadcast(e, tensor, shape), flat) for tensor in inputs], flat
-    return inputs, shape
+def _inputs(
+    e: Emitter, node: Value, over: Shape, storages: Sequence[str], *, keeps_rows: bool = False
+) -> tuple[list[Tensor], Shape]:
+    shape, *shapes = _shapes(e, node, over, keeps_rows=keeps_rows)
+    inputs = list(map(e.need, node.operands, shapes, storages, strict=True))
+    if len(shape) <= MAX_RANK:
+        return inputs, shape
+    rows = math.prod(shape[:-1])
+    for index, (*_, width) in enumerate(shapes):
+        inputs[index] = reshaped(
+            e, broadcast(e, inputs[index], (*shape[:-1], width)), (rows, width)
+        )
+    return inputs, (rows, shape[-1])
 
 
 def reshaped(e: Emitter, tensor: Tensor, shape: Shape) -> Tensor:
@@ -71,32 +82,47 @@ def broadcast(e: Emitter, tensor: Tensor, shape: Shape) -> Tensor:
     return tensor
 
 
-@selects(*_DEVICE_OPS)
+@selects(*{op for op, _ in ops.EXACT if op.elementwise})
 def elementwise(e: Emitter, node: Value) -> Tensor:
-    """Booleans are computed in the type of the largest operand, so only small ones convert."""
-    values = node.operands[1:] if node.op is ttir.WHERE else node.operands
-    storage = e.storage(max(values, key=lambda value: (not value.static, value.type.size)))
-    inputs, shape = _inputs(e, node, storage)
-    return e.emit(_DEVICE_OPS[node.op], inputs, Spec(shape, storage))
+    storage = natural_storage(node.dtype)
+    inputs, shape = _inputs(e, node, node.shape, [storage] * len(node.operands))
+    return e.emit(ops.EXACT[node.op, node.dtype], inputs, Spec(shape, storage))
 
 
-@selects(ops.TYPECAST.kernel, ops.BITCAST.kernel)
+@selects(ttir.TYPECAST)
 def cast(e: Emitter, node: Value) -> Tensor:
-    (x,) = node.operands
-    if x.op is ops.ROW_MAJOR_EMBEDDING and node.op is ops.BITCAST.kernel:
-        rows = next(iter(e.held[x].forms.values()))
-        return e.emit(ops.BITCAST, [rows], rows.spec._replace(storage=UINT16))
-    inputs, shape = _inputs(e, node, e.storage(x))
-    storage = UINT16 if node.dtype is U16 else natural_storage(node.dtype)
-    return e.emit(
-        ops.TYPECAST if node.op is ops.TYPECAST.kernel else ops.BITCAST,
-        inputs,
-        Spec(shape, storage),
+    inputs, shape = _inputs(e, node, node.shape, [natural_storage(node.operands[0].dtype)])
+    return e.emit(ops.TYPECAST, inputs, Spec(shape, natural_storage(node.dtype)))
+
+
+@selects(ops.BITCAST.kernel)
+def bits_of_rows(e: Emitter, node: Value) -> Tensor:
+    """Of an embedding's rows, before they are put in tiles."""
+    rows = next(iter(e.held[node.operands[0]].forms.values()))
+    return e.emit(ops.BITCAST, [rows], rows.spec._replace(storage=UINT16))
+
+
+def storage_at_hand(e: Emitter, x: Value) -> str:
+    """A kernel of our own reads any storage, so a value needs no conversion for it."""
+    if form := e.existing(x):
+        is_float = form.storage in (FLOAT32, BFLOAT16)
+        return form.storage if is_float == x.dtype.is_float else natural_storage(x.dtype)
+    return FLOAT32 if e.held[x].leaf in e.wide else natural_storage(x.dtype)
+
+
+@selects(ops.REGION)
+def region(e: Emitter, node: Value) -> None:
+    region, types = node.attrs["region"], node.attrs["types"]
+    shapes = tuple([x.shape for x in (*node.operands, *types)])
+    over, storages = (
+        tuple(map(max, *shapes, strict=True)),
+        [storage_at_hand(e, x) for x in node.operands],
     )
-
-
-@selects(ops.CLAMP.kernel)
-def clamp(e: Emitter, node: Value) -> Tensor:
-    inputs, _ = _inputs(e, node, e.storage(node))
-    ends = {end: ("I32", {"value": bound}) for end, bound in node.attrs.items()}
-    return e.emit(ops.CLAMP, inputs, inputs[0].spec, **ends)
+    by_rows = bool(over) and vector_regions.is_by_rows(region, shapes)
+    inputs, shape = _inputs(e, node, over, storages, keeps_rows=by_rows)
+    results = [
+        Spec(shape if type.shape == over else (*shape[:-1], 1), natural_storage(type.dtype))
+        for type in types
+    ]
+    launch = vector_regions.launch(region, (*[x.spec for x in inputs], *results), e.chip)
+    e.results[node] = e.emit_many(ops.GENERIC, inputs, results, program=launch)

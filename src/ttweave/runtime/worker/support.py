@@ -51,6 +51,50 @@ def from_bytes(content: Any, dtype: str, count: int = -1, offset: int = 0) -> An
     return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)
 
 
+class Launch:
+    """Kernels of our own. Calling it makes their results, and runs them.
+
+    A kernel is (role, source, arguments), where an argument of ~n stands for the address of tensor
+    n. A circular buffer is (type, bytes of a page, pages, whether it is unpacked to the registers).
+    """
+
+    def __init__(
+        self, cores: Any, kernels: Any, buffers: Any, results: Any, semaphores: int, all_tiles: bool
+    ) -> None:
+        corners = ((ttnn.CoreCoord(*c[:2]), ttnn.CoreCoord(*c[2:])) for c in cores)
+        self.cores = cores = ttnn.CoreRangeSet([ttnn.CoreRange(*pair) for pair in corners])
+        compute = ttnn.ComputeConfigDescriptor(fp32_dest_acc_en=True, dst_full_sync_en=all_tiles)
+        modes = ttnn.UnpackToDestMode.Default, ttnn.UnpackToDestMode.UnpackToDestFp32
+        compute.unpack_to_dest_mode = [modes[n < len(buffers) and buffers[n][3]] for n in range(64)]
+        configs = {"Reader": ttnn.ReaderConfigDescriptor(), "Writer": ttnn.WriterConfigDescriptor()}
+        self.kernels = [(configs.get(role, compute), *rest) for role, *rest in kernels]
+        self.buffers = [
+            ttnn.CBDescriptor(size * pages, cores, [ttnn.CBFormatDescriptor(index, dtype, size)])
+            for index, (dtype, size, pages, _) in enumerate(buffers)
+        ]
+        self.semaphores = [
+            ttnn.SemaphoreDescriptor(id=index, core_ranges=cores, initial_value=0)
+            for index in range(semaphores)
+        ]
+        self.results = results
+
+    def __call__(self, device: Any, *inputs: Any) -> Any:
+        results = [ttnn.empty(*result[:3], device, result[3]) for result in self.results]
+        tensors = [*inputs, *results]
+        kernels = [
+            ttnn.KernelDescriptor(
+                kernel_source=source,
+                source_type=ttnn.KernelDescriptor.SourceType.SOURCE_CODE,
+                core_ranges=self.cores,
+                common_runtime_args=[n if n >= 0 else tensors[~n].buffer_address() for n in given],
+                config=config,
+            )
+            for config, source, given in self.kernels
+        ]
+        ttnn.generic_op(tensors, ttnn.ProgramDescriptor(kernels, self.semaphores, self.buffers))
+        return results if len(results) > 1 else results[0]
+
+
 def require_chip(device: Any, arch: str, columns: int, rows: int) -> None:
     """A program is planned for one kind of chip, and may use each core of its grid."""
     found, grid = device.arch().name.capitalize(), device.compute_with_storage_grid_size()

@@ -1,0 +1,117 @@
+"""The op that runs kernels of our own. The package `kernels` writes them."""
+
+from typing import Any
+
+import numpy as np
+
+from ttweave.canonical_ir.mlir_text import quoted
+from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.types import Array, TensorType
+from ttweave.device_ir.call import Call, dtype, placement
+from ttweave.device_ir.launch import COMPUTE, MOST_BUFFERS, Address, Kernel, Launch, all_arguments
+from ttweave.device_ir.needs import KB, Scratch
+from ttweave.device_ir.op import ANY_LAYOUT, DeviceOp, Format, Trait
+from ttweave.device_ir.program import STORAGES, Instruction
+from ttweave.device_ir.region import Region
+from ttweave.device_ir.spellings import core_ranges
+
+ROUND = Op(
+    "kernel.round", lambda x, to: x, lambda x, to: x.astype(to.numpy), {"to": ""}, elementwise=True
+)
+"""An op of the graph, for regions: a float32 with only the digits and the range of a half float."""
+
+
+def _region_results(*arrays: Array, region: Region, types: tuple[TensorType, ...]) -> Any:
+    pairs = zip(region.evaluate(arrays), types, strict=True)
+    return tuple(np.reshape(array, type.shape) for array, type in pairs)
+
+
+REGION = Op(
+    "kernel.region",
+    lambda *_, region, types: types,
+    _region_results,
+    {"region": "text", "types": ""},
+)
+"""An op of the graph for a region of elementwise ops and reductions along rows."""
+
+
+def _call(c: Call) -> str:
+    launch: Launch = c.attrs["program"]
+    kernels = []
+    for kernel in launch.kernels:
+        given = all_arguments(kernel, c.specs)
+        numbers = [~n.tensor if isinstance(n, Address) else n for n in given]
+        kernels.append(f"({kernel.role!r}, {c.shared('source', ascii(kernel.source))}, {numbers})")
+    buffers = (
+        f"({dtype(b.storage)}, {b.page_bytes}, {b.pages}, {b.direct})" for b in launch.buffers
+    )
+    results = (f"({list(s.shape)}, {placement(s)})" for s in c.specs[len(c.inputs) :])
+    lists = ", ".join(f"[{', '.join(items)}]" for items in (kernels, buffers, results))
+    text = f"Launch({list(launch.cores)}, {lists}, {launch.semaphores}, {launch.all_registers})"
+    return f"{c.shared('launch', text)}({', '.join(['device', *c.inputs])})"
+
+
+def _evaluate(step: Instruction, *arrays: Array) -> Array | list[Array]:
+    computed = step.attrs["program"].region.evaluate(arrays)
+    results = [
+        np.ascontiguousarray(array).reshape(tensor.spec.shape)
+        for array, tensor in zip(computed, step.outputs, strict=True)
+    ]
+    return results if len(results) > 1 else results[0]
+
+
+def _kernel_text(kernel: Kernel, step: Instruction, cores: str) -> str:
+    launch: Launch = step.attrs["program"]
+    arguments = ", ".join(
+        f"#ttnn.kernel_arg_address_of_tensor<{n.tensor}>"
+        if isinstance(n, Address)
+        else f'#ttnn.kernel_named_arg<name = "", value = {n}>'
+        for n in all_arguments(kernel, step.specs)
+    )
+    kind, settings = {"Reader": "read", "Writer": "write"}.get(kernel.role, "compute"), ""
+    if kernel.role == COMPUTE:
+        modes = ["fp32" if buffer.direct else "default" for buffer in launch.buffers]
+        modes += ["default"] * (MOST_BUFFERS - len(modes))
+        settings = (
+            "math_fidelity = hifi4, fp32_dest_acc_en = true, "
+            f"dst_full_sync_en = {str(launch.all_registers).lower()}, "
+            f"unpack_to_dest_modes = [{', '.join(modes)}], "
+            "bfp8_pack_precise = false, math_approx_mode = false, "
+        )
+    return (
+        f"#ttnn.source_{kind}_kernel<source = {quoted(kernel.source)}, core_ranges = {cores}, "
+        f"{settings}ct_args = [], common_rt_args = [{arguments}], rt_args = []>"
+    )
+
+
+def _printed(step: Instruction) -> dict[str, str]:
+    launch: Launch = step.attrs["program"]
+    cores = core_ranges(launch.cores)
+    kernels = ", ".join(_kernel_text(kernel, step, cores) for kernel in launch.kernels)
+    buffers = ", ".join(
+        f"<total_size = {b.page_bytes * b.pages}, core_ranges = {cores}, formats = [<buffer_index"
+        f" = {index}, dtype = {STORAGES[b.storage].mlir}, page_size = {b.page_bytes}>]>"
+        for index, b in enumerate(launch.buffers)
+    )
+    semaphores = ", ".join(
+        f"<id = {index}, core_type = worker, core_ranges = {cores}, initial_value = 0>"
+        for index in range(launch.semaphores)
+    )
+    return {
+        "operandSegmentSizes": f"array<i32: {len(step.specs)}, 0>",
+        "program": f"#ttnn.program<kernels = [{kernels}], cbs = [{buffers}], "
+        f"semaphores = [{semaphores}]>",
+    }
+
+
+GENERIC = DeviceOp(
+    "generic",
+    format=Format("GenericOp", "io_tensors", outputs=""),
+    attrs={"program": ""},
+    printed=_printed,
+    demands=[ANY_LAYOUT],
+    traits=Trait.FILLS_EMPTY,
+    call=_call,
+    evaluate=_evaluate,
+    scratch=lambda step, _chip: Scratch(step.attrs["program"].l1_bytes + KB),
+)

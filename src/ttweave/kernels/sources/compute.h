@@ -1,0 +1,50 @@
+#include "api/compute/common.h"
+#include "api/compute/eltwise_unary/eltwise_unary.h"
+#include "api/compute/pack.h"
+#include "api/compute/reconfig_data_format.h"
+#include "api/compute/tile_move_copy.h"
+
+$arguments
+
+constexpr bool mixes_widths = $mixes_widths;
+
+// Three threads run this source: one unpacks, one does the arithmetic, and one packs.
+#ifdef TRISC_MATH
+#define VECTOR sfpi_inline
+#define VECTORS(...) { _llk_math_eltwise_sfpu_start_(0); __VA_ARGS__; _llk_math_eltwise_sfpu_done_(); }
+namespace weave {
+using namespace sfpi;
+constexpr int SCRATCH = $scratch;
+
+$functions
+}
+#else
+#define VECTORS(...)
+#endif
+
+inline void begin(uint32_t first_result) {
+    init_sfpu(0, first_result);
+    MATH(llk_math_eltwise_unary_sfpu_init<SfpuType::unused>());
+}
+
+// Copies a page of a circular buffer to a tile of the registers.
+__attribute__((noinline)) void unpack(uint32_t buffer, uint32_t page, uint32_t tile) {
+    cb_wait_front(buffer, page + 1);
+    if constexpr (mixes_widths) {
+        reconfig_data_format_srca(buffer);
+        copy_tile_init(buffer);
+    }
+    copy_tile(buffer, page, tile);
+}
+
+inline void take(uint32_t buffer, uint32_t tile) {
+    unpack(buffer, 0, tile);
+    cb_pop_front(buffer, 1);
+}
+
+__attribute__((noinline)) void give(uint32_t tile, uint32_t buffer) {
+    cb_reserve_back(buffer, 1);
+    if constexpr (mixes_widths) pack_reconfig_data_format(buffer);
+    pack_tile(tile, buffer);
+    cb_push_back(buffer, 1);
+}
