@@ -108,6 +108,11 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
                 "--input", multiple=True, metavar="NAME=1x3x224x224:f32", help="An input's type."
             ),
             click.option("--weights", type=_FILE, help="Values for parameters, by name."),
+            click.option(
+                "--embed-trace",
+                is_flag=True,
+                help="Has tt-mlir's runtime replay each call from a trace.",
+            ),
             click.option("--dump-ir", type=_FILE, help="A folder for the text of each stage."),
         ]
     ):
@@ -223,12 +228,13 @@ def verify(models: tuple[Path, ...], inputs: Path | None, reproducer: Path, **op
 @click.argument("binary", type=_FILE)
 @click.option("--html", type=_FILE, help="Also write one offline page, with the graph.")
 @click.option("--program", metavar="NAME", help="The program or entry point to show in detail.")
-def inspect(binary: Path, html: Path | None, program: str | None) -> None:
+@click.option("--slots", is_flag=True, help="List the slot of every weight, not only the first.")
+def inspect(binary: Path, html: Path | None, program: str | None, slots: bool) -> None:
     """Shows a binary's signature, ops and memory."""
     if html:
         refuse_replacing(html, binary)
     report = ttweave.inspect(binary, program)
-    click.echo(printable(str(report)))
+    click.echo(printable(report.text(every_slot=slots)))
     if html:
         report.save_html(html)
 

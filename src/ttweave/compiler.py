@@ -175,8 +175,8 @@ def compile(
     entry points by name, each as a model or as a tuple of a model and its example inputs.
 
     The options are the CLI's: `opt_level`, `precision`, `arch`, `system_desc`, `mesh`, `schema`,
-    `schema_hash`, `dim`, `pad`, `input`, `weights` and `dump_ir`. Every refusal is a
-    `CompileError`.
+    `schema_hash`, `dim`, `pad`, `input`, `weights`, `embed_trace` and `dump_ir`. Every refusal
+    is a `CompileError`.
     """
     chosen = parse_options(**options)
     if is_several(model, chosen):
@@ -283,6 +283,7 @@ def _finished(
 ) -> Executable:
     executable = Executable(next(iter(graphs.values())), module, weights, schema)
     executable.graphs = graphs
-    if options.schema:
-        executable.binary  # noqa: B018 (what the schema lacks is refused now, not when saving)
+    module.traced = options.embed_trace
+    if options.schema or options.embed_trace:
+        executable.binary  # noqa: B018 (what the binary cannot hold is refused now, not when saving)
     return executable

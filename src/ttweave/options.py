@@ -38,6 +38,7 @@ class Options:
     pad: Mapping[str, float] = field(default_factory=dict)
     input: Mapping[str, InputSpec] = field(default_factory=dict)
     weights: Path | None = None
+    embed_trace: bool = False
     dump_ir: Path | None = None
     progress: Callable[[str], None] = lambda _stage: None
     _: KW_ONLY  # the rest are no keywords of `compile`
@@ -63,6 +64,7 @@ _CHOICES = {
     "opt_level": (0, 1, 2),
     "precision": ("source", "bf16", "bfp8"),
     "arch": ("blackhole", "wormhole"),
+    "embed_trace": (False, True),
 }
 
 

@@ -135,3 +135,27 @@ def test_plans_leave_the_l1_that_the_runtime_sets_aside():
     module = ttweave.compile(jnp.sin, X).module
     assert (module.small_l1, Chip.of(module.system).l1) == (65_536, 1_572_864 - 111_488 - 65_536)
     assert decode_module((SAVED / "format2.ttnn").read_bytes(), "it").small_l1 == 32_768
+
+
+@torch.no_grad()
+def test_inspect_says_what_each_slot_holds(tmp_path):
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scales = torch.nn.ParameterList(torch.rand(4).half() for _ in range(14))
+            self.register_buffer("count", torch.zeros(2, 4))
+
+        def forward(self, ids):
+            self.count += ids
+            return self.count, ids > 0, torch.stack(list(self.scales))
+
+    ttweave.compile(Counter(), torch.ones(2, 4, dtype=torch.int64)).save(tmp_path / "model.ttnn")
+    report = ttweave.inspect(tmp_path / "model.ttnn")
+    holds = {slot.holds: slot.tensor for slot in report.slots}
+    assert holds["input ids, converted from 2x4xi64"] == "2x4xi32"
+    assert holds["weight scales.0, from the weights file, converted from 4xf16"] == "4xf32"
+    assert holds["state count, from the weights file"] == "2x4xf32"
+    assert holds["result output0; next state count"] == "2x4xf32"
+    assert "result output1, to convert to 2x4xi1" in holds
+    assert "and 3 more weights" in str(report)
+    assert "scales.13" in report.text(every_slot=True)

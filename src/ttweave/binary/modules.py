@@ -22,6 +22,7 @@ from ttweave.binary.launches import EMPTY, LaunchDecoder, encode_launch
 from ttweave.binary.schema import Schema
 from ttweave.binary.system import checked_system
 from ttweave.binary.targets import read_binary, write_binary
+from ttweave.binary.traces import with_traces, without_traces
 from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.binary.validation import check_module
 from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
@@ -155,9 +156,10 @@ def encode_module(module: Module, schema: Schema = SCHEMA) -> bytes:
         **signatures[0],
         "compiled_in": module.compiled_in,
     } | ({"dimensions": module.dimensions} if module.dimensions else {})
-    programs = list(
-        map(_Encoder(module).program, module.programs.values(), signatures, strict=True)
-    )
+    encoder = _Encoder(module)
+    programs = list(map(encoder.program, module.programs.values(), signatures, strict=True))
+    if module.traced:
+        programs = with_traces(module.programs.values(), programs, encoder.reference)
     content = {
         "version": {"major": 0, "minor": 9, "patch": 0},
         "system_desc": module.system,
@@ -278,8 +280,9 @@ def decode_module(buffer: bytes, origin: object) -> Module:
         )
         for name, dimensions in signature.get("dimensions", {}).items():
             module.dimensions[name] = list(map(_dimension, dimensions))
-        decoder = _Decoder()
-        for fields, own in zip(root["programs"], signatures, strict=True):
+        decoder, programs = _Decoder(), without_traces(root["programs"])
+        module.traced = len(programs) < len(signatures)
+        for fields, own in zip(programs, signatures, strict=False):
             module.add(decoder.program(fields, own, signature["format"]))
         check_module(module)
     except _DAMAGE as error:

@@ -42,15 +42,17 @@ union MatmulProgramConfig: MatmulMultiCoreReuseMultiCastProgramConfig=2
   MatmulMultiCoreReuseMultiCast1DProgramConfig
 union Pool2dExtraParams: MaxPool2dExtraParams=2
 union SliceOpParams: SliceStaticOpParams
-union OpType: AllGatherOp=3 AllReduceOp=5 AssignOp=10 BitcastConvertOp=13 ConcatOp=17
-  ConcatenateHeadsOp RotaryEmbeddingOp=20 ConstantOp=23 Conv2dOp=25 DeallocateOp=29
-  DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34 EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38
-  EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42 EmptyOp FromDeviceOp=48 FullOp GatherOp=51
-  GenericOp GetDeviceOp LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65
-  CumSumOp=71 PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp
-  PrepareConv2dWeightsOp ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94
-  RMSNormOp=96 ReshapeOp ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
+union OpType: AllGatherOp=3 AllReduceOp=5 AssignOp=10 BitcastConvertOp=13 BeginTraceCaptureOp
+  CaptureOrExecuteTraceOp ConcatOp=17 ConcatenateHeadsOp RotaryEmbeddingOp=20 ConstantOp=23
+  Conv2dOp=25 DeallocateOp=29 DitRMSNormUnaryFusedOp=32 EltwiseBinaryCompositeOp=34
+  EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42
+  EmptyOp EndTraceCaptureOp ExecuteTraceOp FromDeviceOp=48 FullOp FuncCallOp GatherOp GenericOp
+  GetDeviceOp LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71
+  PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp
+  ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp
+  ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
   SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114 UpdateCacheOp
+  WriteTensorOp=117 CopyOp=131
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
 struct ChipCoord: rack:u32 shelf:u32 y:u32 x:u32
@@ -86,13 +88,16 @@ table AllReduceOp: in:TensorRef out:TensorRef reduce_type:u32 cluster_axis:u32 _
   memory_config:MemoryConfig
 table AssignOp: input:TensorRef output:TensorRef
 table BitcastConvertOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
+table DeviceRef: global_id:u32
+table BeginTraceCaptureOp: device:DeviceRef trace_id:TensorRef cq_id:u32
+table CaptureOrExecuteTraceOp: device:DeviceRef capture_program_id:u32 execute_program_id:u32
+  allocate_slots_program_id:u32 inputs:[TensorRef] outputs:[TensorRef] semaphore_inputs:[Unused]
 table ConcatOp: inputs:[TensorRef] out:TensorRef dim:i32 memory_config:MemoryConfig
 table ConcatenateHeadsOp: in:TensorRef out:TensorRef memcfg:MemoryConfig
 table DeviceComputeKernelConfig: math_fidelity:MathFidelity? math_approx_mode:bool?
   fp32_dest_acc_en:bool? packer_l1_acc:bool?
 table RotaryEmbeddingOp: input:TensorRef cos_cache:TensorRef sin_cache:TensorRef _ out:TensorRef
   memcfg:MemoryConfig compute_config:DeviceComputeKernelConfig
-table DeviceRef: global_id:u32
 table ConstantOp: device:DeviceRef input:[u8] input_dtype:DataType dtype:DataType?
   layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
 table UnaryWithParam: op_type:UnaryOpType params:[f64]
@@ -123,9 +128,12 @@ table EltwiseUnaryOp: type:EltwiseUnaryOpType in:TensorRef memory_config:MemoryC
 table EmbeddingOp: input:TensorRef weight:TensorRef out:TensorRef
 table EmptyOp: device:DeviceRef shape:[i64] dtype:DataType layout:TensorLayout memcfg:MemoryConfig
   out:TensorRef
+table EndTraceCaptureOp: device:DeviceRef trace_id:TensorRef cq_id:u32
+table ExecuteTraceOp: device:DeviceRef trace_id:TensorRef cq_id:u32 blocking:bool
 table FromDeviceOp: in:TensorRef out:TensorRef
 table FullOp: device:DeviceRef shape:[i64] fill_value:NumberType dtype:DataType?
   layout:TensorLayout? memcfg:MemoryConfig out:TensorRef
+table FuncCallOp: program_id:u32 inputs:[TensorRef] outputs:[TensorRef] semaphore_inputs:[Unused]
 table GatherOp: input:TensorRef index:TensorRef out:TensorRef dim:i32 memory_config:MemoryConfig
 table ComputeKernelConfig: _ fp32_dest_acc_en:bool dst_full_sync_en:bool
   unpack_to_dest_modes:[UnpackToDestMode]
@@ -208,6 +216,8 @@ table ToDeviceOp: in:TensorRef device:DeviceRef memcfg:MemoryConfig out:TensorRe
 table ToLayoutOp: in:TensorRef layout:TensorLayout _ memcfg:MemoryConfig out:TensorRef
 table TypecastOp: in:TensorRef dtype:DataType memcfg:MemoryConfig out:TensorRef
 table UpdateCacheOp: cache:TensorRef input:TensorRef update_index:TensorRef batch_offset:u32
+table WriteTensorOp: host_tensor:TensorRef device_tensor:TensorRef blocking:bool cq_id:u32
+table CopyOp: src:TensorRef dst:TensorRef
 table Operation: type:OpType debug_info:string loc_info:string
 table GoldenInfo: golden_map:[Unused]
 table DebugInfo: _ mlir_stages:[MLIR] golden_info:GoldenInfo

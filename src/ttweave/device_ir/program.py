@@ -264,6 +264,8 @@ class Module:
     notes: list[tuple[str, int, str]] = field(default_factory=list)
     compiled_in: list[str] = field(default_factory=list)
     small_l1: int = L1_SMALL_RESERVE
+    traced: bool = False
+    """Whether its binary has tt-mlir's runtime replay the entries from traces."""
     dimensions: dict[str, list[Dimension]] = field(default_factory=dict)
     """Those of each entry point that was compiled for several sizes, or for padding."""
 

@@ -12,6 +12,7 @@ from ttweave.device_ir.program import MAIN, Module, Port, Program, chosen_name
 from ttweave.device_ir.sizes import Dimension
 from ttweave.errors import printable
 from ttweave.files import read_bytes, write_bytes
+from ttweave.tools.slots import Slot, slots_of, table
 
 _LISTED = 12
 
@@ -72,6 +73,7 @@ class Inspection:
             "outputs": _ports([p for p in program.results if p.kind == "output"]),
             "calls": f"{len(self.steps)}: "
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
+            "trace": "in the binary, for tt-mlir's runtime" if module.traced else "",
             "calls at load": str(sum(len(callee.work) for callee in cached) or ""),
             "weights and state": f"{in_units(resident)} in DRAM",
             "peak activations": _peaks(self.steps),
@@ -106,10 +108,18 @@ class Inspection:
     def kernels(self) -> list[str]:
         return [f"kernel of our own ({n}x): {region}" for region, n in self.program.regions.items()]
 
-    def __str__(self) -> str:
+    @property
+    def slots(self) -> list[Slot]:
+        return slots_of(self.module, self.program)
+
+    def text(self, *, every_slot: bool = False) -> str:
         facts = (f"{label}: {text}" for label, text in self.facts.items())
-        lines = [*facts, *self.kernels, *self.notes]
+        slots = table(self.slots, None if every_slot else _LISTED)
+        lines = [*facts, *self.kernels, *self.notes, "", *slots]
         return "\n".join(map(one_line, lines))
+
+    def __str__(self) -> str:
+        return self.text()
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         from ttweave.tools.page import write_page

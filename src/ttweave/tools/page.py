@@ -9,6 +9,7 @@ from ttweave.tools import lanes
 from ttweave.tools.folding import Section, fold
 from ttweave.tools.html import document, text
 from ttweave.tools.inspection import Inspection
+from ttweave.tools.slots import HEADS
 
 _STYLE = f"""
 .L1 {{ fill: #0a7d5a; color: #0a7d5a }} .DRAM {{ fill: #b4540a; color: #b4540a }}
@@ -109,6 +110,10 @@ def write_page(report: Inspection) -> bytes:
         f"<ul>{''.join(f'<li>{text(kernel)}' for kernel in report.kernels)}</ul>",
         "<h2>Unfused or in DRAM</h2>" if report.notes else "",
         f"<ul>{''.join(f'<li>{text(note)}' for note in report.notes)}</ul>",
+        "<details><summary>Slots, for a caller of tt-mlir's runtime</summary><table>",
+        "<tr>" + "".join(f"<th>{head}" for head in HEADS[:4]),
+        *("<tr>" + "".join(f"<td>{text(cell)}" for cell in slot[:4]) for slot in report.slots),
+        "</table></details>",
         "<h2>Activations over time</h2>",
         *_chart("L1", [step.l1 for step in report.steps], calls),
         *_chart("DRAM", [step.dram for step in report.steps], calls),
