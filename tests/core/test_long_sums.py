@@ -245,6 +245,7 @@ def test_a_scale_that_is_five_percent_wrong_would_fail(gain):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize(
     ("kind", "tokens", "keys"),
     [("masked", 1, 131_072), ("causal", 2048, 2048), ("plain", 577, 577)],

@@ -17,6 +17,7 @@ def test_no_rewrite_changes_a_decision_or_a_mask(kind, seed):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("seed", range(100))
 def test_passes_validation(seed):
     program = random_graphs.Program(seed)

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import random_regions
+from random_graphs import check
 from support import assert_like_jax, sample, ttnn_ops
 
 import ttweave
@@ -119,6 +120,16 @@ def test_kernels_that_differ_only_in_sizes_have_one_source():
 @pytest.mark.parametrize("seed", range(25))
 def test_a_random_region_agrees_with_its_source(seed, device):
     random_regions.compare(seed, device)
+
+
+@pytest.mark.mock
+def test_both_kinds_of_kernel_build():
+    def model(x, gain):
+        y = jax.nn.softmax(x.astype(np.float32) * gain)
+        return y.astype(BF16), jnp.where(x > 0, x.astype(np.float32) / gain, 0)
+
+    executable = ttweave.compile(model, sample((40, 70), BF16), sample(70, np.float32))
+    assert check(executable, quick=False).device_programs
 
 
 def test_a_lone_op_that_ttnn_has_right_stays():

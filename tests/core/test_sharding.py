@@ -99,6 +99,7 @@ def test_infinities_in_the_padding_of_a_shard_reach_no_result(device):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", ["rows", "blocks"])
 def test_sharding_saves_device_programs(name):
     network, shape, _ = CHAINS[name]
@@ -143,6 +144,7 @@ def test_random_chains_keep_their_values(seed, device):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_ttnn_shards_random_chains_as_planned(seed, arch):
@@ -150,6 +152,7 @@ def test_ttnn_shards_random_chains_as_planned(seed, arch):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("level", [1, 2])
 def test_an_image_too_large_for_l1_is_pooled(level):
     def pooled(x):

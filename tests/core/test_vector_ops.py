@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
+from random_graphs import check
 from support import ttnn_ops
 
 import ttweave
@@ -34,17 +35,20 @@ def floats(seed):
     return both.astype(np.float32).reshape(2, -1, 128)
 
 
-def run_fused(functions, device, *arrays):
+def fused(functions, *arrays, **options):
     """All the functions in one kernel: their operands pass through a choice that they share."""
 
     def model(keep, *given):
         given = [jnp.where(keep, x, x.dtype.type(0)) for x in given]
         return [function(*given) for function in functions]
 
-    keep = np.ones(arrays[0].shape, bool)
-    executable = ttweave.compile(model, keep, *arrays, opt_level=0)
-    assert ttnn_ops(executable)["generic"] >= 1
-    return executable.load(device).run(keep, *arrays)
+    return ttweave.compile(model, np.ones(arrays[0].shape, bool), *arrays, opt_level=0, **options)
+
+
+def run_fused(functions, device, *arrays):
+    executable = fused(functions, *arrays)
+    assert ttnn_ops(executable).keys() == {"empty", "generic"}
+    return executable.load(device).run(np.ones(arrays[0].shape, bool), *arrays)
 
 
 def assert_within_places(name, actual, exact, places, floor=0.0):
@@ -121,13 +125,15 @@ def test_float32_functions(group, device):
             np.testing.assert_array_equal(np.signbit(actual[zero]), np.signbit(exact[zero]), name)
 
 
+ACTIVATIONS = [jax.nn.sigmoid, jax.nn.silu, jax.nn.relu6, jax.nn.hard_sigmoid, jax.nn.gelu]
+ACTIVATIONS += [lambda x: jax.nn.gelu(x, False), lambda x: jnp.tan(jnp.clip(x, -99, 99))]
+
+
 def test_activations(device):
     x = np.concatenate([SPECIAL, np.linspace(-30, 30, 990, dtype=np.float32)]).reshape(32, 32)
-    functions = [jax.nn.sigmoid, jax.nn.silu, jax.nn.relu6, jax.nn.hard_sigmoid, jax.nn.gelu]
-    functions += [lambda x: jax.nn.gelu(x, False), lambda x: jnp.tan(jnp.clip(x, -99, 99))]
 
     def model(x):
-        return [function(-x) for function in functions]
+        return [function(-x) for function in ACTIVATIONS]
 
     x = np.where(x == np.inf, 1e4, x)  # frameworks differ on an activation of -inf
     for actual, expected in zip(
@@ -162,6 +168,18 @@ def test_int32_functions(functions, device):
     a, b = np.concatenate([grid, anything], 1)[:, :4096].astype(np.int32).reshape(2, 64, 64)
     for actual, function in zip(run_fused(functions, device, a, b), functions, strict=True):
         np.testing.assert_array_equal(actual, jax.jit(function)(a, b))
+
+
+@pytest.mark.slow
+@pytest.mark.mock
+@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
+def test_every_function_builds(arch):
+    groups = [([ours for ours, _, _ in group.values()], np.float32) for group in GROUPS.values()]
+    groups += [(functions, np.int32) for functions in INTEGER_GROUPS]
+    groups += [([lambda x, _, f=f: f(x) for f in ACTIVATIONS], np.float32)]
+    for functions, dtype in groups:
+        x = np.zeros((32, 32), dtype)
+        assert check(fused(functions, x, x, arch=arch), quick=False).device_programs
 
 
 def test_every_bfloat16_passes_a_kernel_unchanged(device):

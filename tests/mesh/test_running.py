@@ -115,6 +115,7 @@ def test_state_is_shared_between_models_that_hold_it_differently():
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("sizes", [{"a": 2}, {"b": 2, "a": 2}, {"a": 2, "b": 4}])
 def test_collectives_pass_validation(tmp_path, sizes):
     path = every_collective(jax_mesh(**sizes)).save(tmp_path / "model.ttnn")[0]
@@ -122,6 +123,7 @@ def test_collectives_pass_validation(tmp_path, sizes):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 def test_networks_pass_validation(tmp_path):
     images = sample((4, 3, 32, 32), jnp.bfloat16)
     for executable in (

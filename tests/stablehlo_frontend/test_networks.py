@@ -84,6 +84,7 @@ def test_a_cnn_is_transposed_once():
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_passes_validation(name, dtype, tmp_path):

@@ -58,6 +58,7 @@ def test_values(name, dtype, device):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @both_types
 @each_layer
 def test_fits_the_smallest_chip(name, dtype):

@@ -83,6 +83,7 @@ def test_optimising_keeps_the_values(path, frontend):
 
 
 @pytest.mark.mock
+@pytest.mark.many_kernels
 @pytest.mark.parametrize("depth", ["quick", pytest.param("kernels", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("path", "frontend"), SMALL + LARGE)
 def test_ttnn_accepts_it(path, frontend, depth, tmp_path):

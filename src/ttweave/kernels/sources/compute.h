@@ -4,6 +4,9 @@
 #include "api/compute/reconfig_data_format.h"
 #include "api/compute/tile_move_copy.h"
 
+// The newer names of these functions are missing from older releases of TT-NN.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 $arguments
 
 constexpr bool mixes_widths = $mixes_widths;
@@ -24,7 +27,7 @@ $functions
 
 inline void begin(uint32_t first_result) {
     init_sfpu(0, first_result);
-    MATH(llk_math_eltwise_unary_sfpu_init<SfpuType::unused>());
+    MATH(llk_math_eltwise_unary_sfpu_init<SfpuType::unused>([] {}));
 }
 
 // Copies a page of a circular buffer to a tile of the registers.
