@@ -5,6 +5,7 @@ what the device holds between calls. With TTWEAVE_TTNN_PYTHON, the latter is als
 allocator on the mock device. Prints a Markdown table.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -15,6 +16,9 @@ from huggingface_hub import hf_hub_download
 
 import ttweave
 from ttweave.device_ir.memory import footprint
+from ttweave.runtime.clusters import cluster_description
+from ttweave.runtime.process import PYTHON, Handle
+from ttweave.runtime.variables import MOCK_CLUSTER, SIMULATOR
 
 ONE = {"dim": {"batch_size": 8, "sequence_length": 128}}
 TWELVE = {
@@ -22,6 +26,15 @@ TWELVE = {
     "pad": {"attention_mask": 0},
 }
 REPEATS = 5
+REPORT = """
+def report(device, inputs, cached):
+    view = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)
+    with open({!r}, "w") as file:
+        print(view.total_bytes_allocated_per_bank * view.num_banks, file=file)
+    return []
+
+PROGRAMS = {{"report": report}}
+"""
 
 
 def timed(model, path, options):
@@ -31,6 +44,23 @@ def timed(model, path, options):
     compiled = time.perf_counter()
     executable.save(path)
     return compiled - start, time.perf_counter() - start
+
+
+def allocated(path):
+    """The bytes of DRAM that TT-NN has given out once every size has its weights ready."""
+    cluster, log = path.with_suffix(".yaml"), path.with_suffix(".log")
+    cluster.write_text(cluster_description("Blackhole", (1, 1)))
+    os.environ.pop(SIMULATOR, None)
+    os.environ[MOCK_CLUSTER] = str(cluster)
+    model = ttweave.load(path, "ttnn")
+    pool, worker = model._pool, model._worker
+    for program in pool.module.entries:
+        pool.steady_inputs(program)
+    reporter, kept, fresh = Handle(worker), pool.executor.hold([]), pool.executor.hold([])
+    worker.finish("define", reporter.number, REPORT.format(str(log)))
+    worker.finish("call", reporter.number, "report", kept.number, [], fresh.number, {}, [], None)
+    worker.process.communicate()  # it ends, so that the next binary gets a device of its own
+    return int(log.read_text())
 
 
 def main(precision="source"):
@@ -50,8 +80,10 @@ def main(precision="source"):
                 "Compile and save (s)": statistics.median(each[1] for each in times),
                 "Binary (MB)": path.stat().st_size / 1e6,
                 "Weights file (MB)": path.with_suffix(".safetensors").stat().st_size / 1e6,
-                "Weights in DRAM, as counted (MB)": (held.weights + held.prepared) / 1e6,
+                "Weights in DRAM, as counted (MB)": held.lasting / 1e6,
             }
+            if os.environ.get(PYTHON):
+                figures["Weights in DRAM, as allocated (MB)"] = allocated(path) / 1e6
             for label, figure in figures.items():
                 rows.setdefault(label, []).append(figure)
     print("| | One size | Twelve sizes | Ratio |\n| --- | --- | --- | --- |")
