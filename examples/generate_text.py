@@ -1,4 +1,4 @@
-"""Generates text with a prefill program and a decode program that share one KV cache.
+"""Generates text with a prefill and a decode entry point, over one set of weights and one cache.
 
     python examples/generate_text.py "The capital of France is" --tokens 20 --check
 
@@ -49,11 +49,11 @@ def generate(
     model: PreTrainedModel, prompt: torch.Tensor, count: int, device: str = "host"
 ) -> Iterator[int]:
     step = NextToken(model, capacity=prompt.shape[1] + count)
-    prefill = ttweave.compile(step, prompt).load(device)
-    decode = ttweave.compile(step, prompt[:, :1]).load(device, share_state=prefill)
+    entry_points = {"prefill": (step, prompt), "decode": (step, prompt[:, :1])}
+    compiled = ttweave.compile(entry_points).load(device)
     tokens: np.ndarray = prompt.numpy()
     for index in range(count):
-        (tokens,) = (decode if index else prefill).run(tokens)
+        (tokens,) = compiled["decode" if index else "prefill"].run(tokens)
         yield int(tokens.item())
 
 
