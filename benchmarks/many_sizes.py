@@ -1,8 +1,8 @@
 """One size of MiniLM beside twelve in one binary: `python benchmarks/many_sizes.py [PRECISION]`.
 
-It times both compiles in a warm process, from the file on disk. It then sizes the weights file, and
-what the device holds between calls. With TTWEAVE_TTNN_PYTHON, the latter is also read from TT-NN's
-allocator on the mock device. Prints a Markdown table.
+It takes the processor time of both compiles in a warm process, from the file on disk. It then sizes
+the weights file, and what the device holds between calls. With TTWEAVE_TTNN_PYTHON, the latter is
+also read from TT-NN's allocator on the mock device. Prints a Markdown table.
 """
 
 import os
@@ -25,7 +25,7 @@ TWELVE = {
     "dim": {"batch_size": [1, 8, 32], "sequence_length": [32, 64, 128, 256]},
     "pad": {"attention_mask": 0},
 }
-REPEATS = 5
+REPEATS = 7
 REPORT = """
 def report(device, inputs, cached):
     view = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)
@@ -38,12 +38,12 @@ PROGRAMS = {{"report": report}}
 
 
 def timed(model, path, options):
-    start = time.perf_counter()
+    start = time.process_time()
     executable = ttweave.compile(model, **options)
     executable.binary  # noqa: B018 (it is made when first asked for)
-    compiled = time.perf_counter()
+    compiled = time.process_time()
     executable.save(path)
-    return compiled - start, time.perf_counter() - start
+    return compiled - start, time.process_time() - start
 
 
 def allocated(path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ttweave.frontends.onnx import converters, functions  # noqa: F401 (converte
 from ttweave.frontends.onnx.bodies import Attribute, Body, Node, domain_name
 from ttweave.frontends.onnx.functions import OLDEST_OPSET, Function
 from ttweave.frontends.onnx.registry import Call, Converter, Item, Stored, describe, find_converter
+from ttweave.frontends.onnx.shape_memo import ShapeMemo
 from ttweave.frontends.onnx.tensors import Narrow, Storage, check_shape, holder
 from ttweave.frontends.size_flow import SizeFlow, Vocabulary
 
@@ -70,6 +72,7 @@ class Importer:
         self._arrays: dict[int, tuple[object, Array]] = {}
         self._unsupported: list[Location] = []
         self._sizes: dict[Body, int] = {}
+        self._memo = ShapeMemo()
         self._survey(self._main, self._opsets, 0)
         if not all(self._is_supported(node, self._opsets) for node in self._main.nodes):
             raise unsupported(self._unsupported)
@@ -151,7 +154,9 @@ class Importer:
             graph.location = location
             inputs = [names[name] if name else None for name in node.inputs]
             try:
-                results = self._convert(node, inputs, names, scope)
+                convert = partial(self._convert, node, inputs, names, scope)
+                is_main = body is self._main and not self._local
+                results = self._memo.results(graph, node, inputs, convert) if is_main else convert()
                 if self._flow and node.key not in self._local:
                     op = f"{node.domain}.{node.op}" if node.domain else node.op
                     results = self._flow.follow(op, inputs, results)

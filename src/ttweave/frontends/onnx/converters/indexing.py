@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import I32, I64
@@ -26,6 +26,11 @@ def _index(index: Value, x: Value, axis: int, *, wraps: bool = True) -> Value:
 
 @converts("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    """Exporters read each size off a shape with one, so a constant position takes a short cut."""
+    size = x.shape[axis := tt.axis_of(axis, x.rank)]
+    position = splat(indices) if indices.dtype.is_integer and not indices.rank else None
+    if position is not None and 0 <= position < size:
+        return tt.squeeze(tt.slice_axis(x, axis, position, position + 1), axis)
     return tt.take(x, _index(indices, x, axis), axis)
 
 
