@@ -61,6 +61,9 @@ APART = {
     "jax": lambda: in_jax(lambda x: jax.nn.softmax((x @ W + 1).reshape(-1, 2, 4))[:, 0].T),
     "jax, merged": lambda: in_jax(lambda x: (x.reshape(-1, 4) @ W[:4]).reshape(x.shape[0], 16)),
     "jax, largest": lambda: in_jax(lambda x: x - x.max()),
+    "torch, repeated": lambda: in_torch(
+        lambda m, x: x * m.bias.expand(x.shape[0], 8).softmax(1), nn.Linear(8, 8)
+    ),
     "torch": lambda: in_torch(
         lambda m, x: (
             torch.cat([m(x), m.bias.expand(x.shape[0], 8)], 1)
@@ -92,6 +95,10 @@ MIXED = {
         "Where .* computes with its size",
     ),
     "torch, parity": (lambda: in_torch(lambda _, x: x + x.shape[0] % 2), "computes with its size"),
+    "torch, summed": (
+        lambda: in_torch(lambda m, x: x + m.bias.expand(x.shape[0], 8).sum(0), nn.Linear(8, 8)),
+        "depends on its size",
+    ),
     "torch, state": (
         lambda: in_torch(lambda m, x: x + m.total.add_(x.sum()), holder(total=torch.zeros(()))),
         "mixes its rows",

@@ -50,7 +50,7 @@ class RowProof:
                 sizes = [0 if axis in axes else size for axis, size in enumerate(node.shape)]
                 key = _attributes(node), node.dtype, *sizes
             else:
-                key = _attributes(node), *(x.type for x in node.operands)
+                key = _on_repeats(node, repeats)
             numbers[node] = self._number((node.op, key, *operands), node)
         self._number(tuple(numbers[root] for root in graph.roots), graph.roots[-1])
         self.is_first = False
@@ -102,6 +102,25 @@ def _one_row(value: Value, split: Split | None) -> Hashable:
     if not split:
         return value.shape
     return split[:2], replaced(value.shape, split.axis, value.shape[split.axis] // split.parts)
+
+
+def _on_repeats(node: Value, repeats: dict[Value, set[int]]) -> Hashable:
+    """An op that works slice by slice gives equal slices for equal ones. Notes the axes along which
+    that is so, and returns what the node does, without the sizes of those axes."""
+    shapes = [[] if isinstance(x.type, tuple) else list(x.shape) for x in node.operands]
+    for position, x in enumerate(node.operands if node.op.pure else ()):
+        for axis in repeats.get(x, ()):
+            found = x.shape[axis] > 1 and plan(node, position, Split(axis, 1, x.shape[axis]))
+            if not found or not found.result or isinstance(node.type, tuple):
+                continue
+            cut = [(i, split.axis) for i, split in enumerate(found.operands) if split]
+            if node.shape[found.result.axis] == x.shape[axis] and all(
+                own in repeats.get(node.operands[i], ()) for i, own in cut
+            ):
+                repeats.setdefault(node, set()).add(found.result.axis)
+                for i, own in cut:
+                    shapes[i][own] = 0
+    return _attributes(node), *map(tuple, shapes)
 
 
 def _repeated_axes(node: Value, repeats: dict[Value, set[int]]) -> set[int] | None:
