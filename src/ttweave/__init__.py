@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from ttweave.compiler import Executable, compile
     from ttweave.integrations.jax_jit import jit
     from ttweave.runtime import Model, check, load
+    from ttweave.runtime.resident import DeviceArray
     from ttweave.tools.inspection import inspect
     from ttweave.tools.verification import verify
 
 __all__ = [
-    "CompileError", "Executable", "Model", "check", "compile", "inspect", "jit", "load", "verify",
+    "CompileError", "DeviceArray", "Executable", "Model", "check", "compile", "inspect", "jit",
+    "load", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `ttweave --help` does not wait for NumPy.
@@ -22,6 +24,7 @@ _HOMES = {
     "compile": "compiler",
     "Executable": "compiler",
     "Model": "runtime",
+    "DeviceArray": "runtime.resident",
     "check": "runtime",
     "load": "runtime",
     "inspect": "tools.inspection",
