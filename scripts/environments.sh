@@ -42,5 +42,5 @@ install_project() {
     version=$newest
   fi
   make_environment "$venv" "$version"
-  "$venv/bin/pip" install --quiet --editable ".[$1]"
+  "$venv/bin/pip" install --quiet --no-compile --editable ".[$1]"
 }

@@ -25,7 +25,7 @@ needs_flatc = pytest.mark.skipif(not shutil.which("flatc"), reason="needs flatc"
 
 
 def dense(x):
-    return jnp.tanh(x @ MATRIX) + 1
+    return jnp.tanh(x @ MATRIX)
 
 
 def spelled(type):
