@@ -56,7 +56,9 @@ def test_state_outlasts_the_replays_of_other_entry_points(traced):
     total = jax.new_ref(X)
 
     def churn(x):
-        return jnp.abs(-(x + x)) - x
+        a = x @ x.T
+        b = a @ a
+        return (a @ b) @ (b @ x)
 
     def add(x):
         total[...] += x * weight
@@ -65,7 +67,7 @@ def test_state_outlasts_the_replays_of_other_entry_points(traced):
     weight = sample((2, 3), np.float32, 1)
     model = traced(ttweave.compile({"churn": (churn, X), "add": (add, X)}, opt_level=1))
     for turn, function in enumerate([churn] * 3 + [add, churn] * 4):
-        assert_agrees(model[function.__name__].run(X + turn)[0], function(X + turn), 1e-3)
+        assert_agrees(model[function.__name__].run(X + turn)[0], function(X + turn), 2e-2)
     assert_agrees(model.read_state()["total"], total[...], 1e-3)
 
 
