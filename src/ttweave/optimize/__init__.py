@@ -12,6 +12,7 @@ from ttweave.optimize import (
     norms,
     products,
     reductions,
+    slabs,
     transposes,
     weights,
 )
@@ -23,6 +24,6 @@ IDENTITIES = movement.IDENTITIES + algebra.IDENTITIES
 
 # Patterns are recognised first: moving permutes and folding scales into weights would blur them.
 RECOGNISE = IDENTITIES + algebra.RULES + movement.RULES + formulas.RULES + activations.RULES
-RECOGNISE += indexing.RULES + reductions.RULES + norms.RULES
+RECOGNISE += indexing.RULES + reductions.RULES + norms.RULES + slabs.RULES
 RECOGNISE += attention.RULES + attention_operands.RULES
 ARRANGE = RECOGNISE + transposes.RULES + products.RULES + weights.RULES

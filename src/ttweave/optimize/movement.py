@@ -1,6 +1,7 @@
 """Clean-up of reshapes, broadcasts, slices, concats and pads. No rule here changes a bit."""
 
 import math
+from collections import Counter
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
@@ -70,28 +71,38 @@ def slice_chain(node: Value) -> Value | None:
 @IDENTITIES.on(ops.SLICE)
 def slice_of_concat(node: Value) -> Value | None:
     """A slice that stays within one part of a concat is a slice of that part."""
-    (joined,), ranges = node.operands, _ranges(node)
-    if joined.op is not ops.CONCAT:
+    (joined,) = node.operands
+    return _sliced(joined, _ranges(node)) if joined.op is ops.CONCAT else None
+
+
+def _is_nested(part: Value, axis: int) -> bool:
+    if part.op is not ops.CONCAT or part.attrs["dim"] != axis or not alone(part):
+        return False
+    (user,) = part.users
+    return user.op is ops.CONCAT and user.attrs["dim"] == axis
+
+
+@IDENTITIES.on(ops.CONCAT)
+def nested_concats(node: Value) -> Value | None:
+    """Nested concats flatten, all at once from the outermost, so that no part is copied twice."""
+    axis = node.attrs["dim"]
+    if _is_nested(node, axis):
         return None
-    axis = joined.attrs["dim"]
-    taken, start = ranges[axis], 0
-    for part in joined.operands:
-        end = start + part.type.shape[axis]
-        if taken.start < end:
-            ranges[axis] = range(taken.start - start, taken.stop - start, taken.step)
-            return _sliced(part, ranges) if taken[-1] < end else None
-        start = end
-    return None
+    parts, pending = [], [(node, True)]
+    while pending:
+        part, opens = pending.pop()
+        if opens:  # not one that occurs twice, which could double the parts at each level
+            uses = Counter(part.operands)
+            pending += [(p, uses[p] == 1 and _is_nested(p, axis)) for p in reversed(part.operands)]
+        else:
+            parts.append(part)
+    return tt.concat(parts, axis) if parts != node.operands else None
 
 
 @RULES.on(ops.CONCAT)
 def concat_round_trip(node: Value) -> Value | None:
-    """Nested concats flatten, and neighbouring slices of one tensor join up again."""
-    axis, parts = node.attrs["dim"], []
-    for part in node.operands:
-        nested = part.op is ops.CONCAT and part.attrs["dim"] == axis and alone(part)
-        # The bound keeps a long chain of appends from being copied at every link.
-        parts += part.operands if nested and len(part.operands) < 32 else [part]
+    """Neighbouring slices of one tensor join up again."""
+    axis, parts = node.attrs["dim"], node.operands
     joined = parts[:1]
     for part in parts[1:]:
         last = joined[-1]

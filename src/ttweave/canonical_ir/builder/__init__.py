@@ -24,6 +24,6 @@ from ttweave.canonical_ir.builder.reductions import (
 )  # fmt: skip
 from ttweave.canonical_ir.builder.shapes import (
     axes_of, axis_of, broadcast_shapes, broadcast_to, concat, flip, inverse, moveaxis, narrow_like,
-    pad, pad_axis, permute, repeat, reshape, slice_axis, slice_box, split, squeeze, stack, tile,
-    transpose, unbroadcast, unsqueeze,
+    overwrite, pad, pad_axis, permute, repeat, reshape, slice_axis, slice_box, split, squeeze,
+    stack, tile, transpose, unbroadcast, unsqueeze,
 )  # fmt: skip

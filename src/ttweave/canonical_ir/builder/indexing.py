@@ -5,17 +5,17 @@ an index that is still out of range.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ttweave.canonical_ir import ops
-from ttweave.canonical_ir.builder.pointwise import cast, iota, where
+from ttweave.canonical_ir.builder.pointwise import cast, iota, maximum, minimum, where
 from ttweave.canonical_ir.builder.shapes import (
     axis_of,
     broadcast_shapes,
     broadcast_to,
-    concat,
+    overwrite,
     repeat,
     reshape,
     slice_axis,
@@ -29,6 +29,10 @@ from ttweave.canonical_ir.types import I32
 
 LOOKUPS = {ops.EMBEDDING: 0, ops.GATHER: 1, ops.SCATTER: 1}
 """The ops that follow an index, and its position among their operands."""
+
+_COMBINERS: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": ops.ADD, "prod": ops.MULTIPLY, "max": maximum, "min": minimum,
+}  # fmt: skip
 
 
 def index_of(lookup: Value) -> tuple[Value, int]:
@@ -118,9 +122,10 @@ def put(x: Value, index: Value, updates: Value, axis: int = 0, combine: str | No
     taken = x.shape[:axis] + index.shape + x.shape[axis + 1 :]
     updates = reshape(broadcast_to(updates, taken), flat)
     run, count = _as_range(index, x.shape[axis]) or (None, 0)
-    if run and run.step == count == 1 and not combine:
-        before, after = slice_axis(x, axis, 0, run.start), slice_axis(x, axis, run.stop)
-        return concat([before, updates, after], axis)
+    if run and run.step == count == 1 and not (combine and x.dtype.is_bool):
+        if combine:
+            updates = _COMBINERS[combine](slice_axis(x, axis, run.start, run.stop), updates)
+        return overwrite(x, updates, axis, run.start)
     spread = reshape(cast(index, I32), replaced((1,) * x.rank, axis, index.size))
     return put_along_axis(x, broadcast_to(spread, flat), updates, axis, combine)
 

@@ -1,7 +1,10 @@
 """Reshaping, slicing, joining and padding. Axes may be negative; a no-op adds no node."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +16,9 @@ from ttweave.canonical_ir.op import Dense, require
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import BOOL, Shape, ints
 from ttweave.errors import CompileError
+
+_BRANCHES = 8  # of a concat that `overwrite` builds
+_STARTS: WeakKeyDictionary[Value, list[int]] = WeakKeyDictionary()
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -125,7 +131,8 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
 def slice_box(
     x: Value, begins: Iterable[int], ends: Iterable[int], steps: Iterable[int] | None = None
 ) -> Value:
-    """A slice of every axis at once. Bounds must be in range, and steps positive."""
+    """A slice of every axis at once. Bounds must be in range, and steps positive. One that stays
+    within a part of a concat is a slice of that part."""
     begins, ends, steps = ints(begins), ints(ends), ints(steps or (1,) * x.rank)
     shape = ops.SLICE.infer(x.type, begins, ends, steps).shape
     if shape == x.shape:
@@ -133,7 +140,23 @@ def slice_box(
     steps = tuple(step if size > 1 else 1 for step, size in zip(steps, shape, strict=True))
     spans = zip(begins, shape, steps, strict=True)
     ends = tuple(begin + max(0, (size - 1) * step + 1) for begin, size, step in spans)
-    return ops.SLICE(x, begins=begins, ends=ends, step=steps)
+    while x.op is ops.CONCAT and 0 not in shape:
+        axis, starts = x.attrs["dim"], _starts(x)
+        part = bisect_right(starts, begins[axis]) - 1
+        if ends[axis] > starts[part + 1]:
+            break
+        begins, ends = (replaced(each, axis, each[axis] - starts[part]) for each in (begins, ends))
+        x = x.operands[part]
+    return x if shape == x.shape else ops.SLICE(x, begins=begins, ends=ends, step=steps)
+
+
+def _starts(joined: Value) -> list[int]:
+    """Where each part of a concat starts, and where the last one ends. A rewrite keeps the parts'
+    types, so this is worked out once however many slices ask."""
+    if (starts := _STARTS.get(joined)) is None:
+        axis = joined.attrs["dim"]
+        starts = _STARTS[joined] = [0, *accumulate(part.shape[axis] for part in joined.operands)]
+    return starts
 
 
 def slice_axis(
@@ -173,6 +196,36 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
     return concat([unsqueeze(part, axis) for part in parts], axis)
+
+
+def overwrite(x: Value, new: Value, axis: int, start: int) -> Value:
+    """`x`, with `new` in place of as much of `axis` from `start` on.
+
+    An unrolled loop fills a buffer so, in any order. The writes grow a B-tree of concats, in which
+    each write and each read costs the tree's height. The optimiser flattens what is left."""
+    return concat(_overwritten(x, new, axis, start), axis) if new.size else x
+
+
+def _overwritten(x: Value, new: Value, axis: int, start: int, depth: int = 0) -> list[Value]:
+    """The parts that take the place of `x` in the tree. A source's own chain of concats may be
+    of any depth, and is followed only as far as a tree could reach."""
+    stop = start + new.shape[axis]
+    if new.shape == x.shape:
+        return [new]
+    if x.op is not ops.CONCAT or x.attrs["dim"] != axis or depth > x.shape[axis].bit_length():
+        parts = [slice_axis(x, axis, 0, start), new, slice_axis(x, axis, stop)]
+        return [part for part in parts if part.size]
+    starts = _starts(x)
+    first, last = (bisect_right(starts, place) - 1 for place in (start, stop - 1))
+    if first == last:
+        middle = _overwritten(x.operands[first], new, axis, start - starts[first], depth + 1)
+    else:
+        head = slice_axis(x, axis, starts[first], start)
+        middle = [head, new, slice_axis(x, axis, stop, starts[last + 1])]
+    parts = [*x.operands[:first], *middle, *x.operands[last + 1 :]]
+    half = len(parts) // 2
+    groups = [parts] if len(parts) <= _BRANCHES else [parts[:half], parts[half:]]
+    return [concat(group, axis) for group in groups]
 
 
 def repeat(x: Value, count: int, axis: int) -> Value:

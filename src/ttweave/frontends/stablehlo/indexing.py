@@ -35,6 +35,8 @@ _COMBINERS = {
 
 
 def _window(start: Value, size: int, extent: int) -> Value:
+    if (fixed := splat(start)) is not None:  # as in each step of an unrolled loop
+        return start.graph.constant(min(max(fixed, 0), extent - size) + np.arange(size), I32)
     return clamped(start, extent - size) + tt.iota(start.graph, (size,), 0)
 
 

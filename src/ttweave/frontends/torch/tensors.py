@@ -83,7 +83,7 @@ def write_through(view: View, base: Value, new: Value) -> Value:
         return tt.reshape(tt.put(tt.reshape(base, [base.size]), places, new), base.shape)
     before = [base]
     for step in steps:
-        before.append(step.op(before[-1], **step.attrs))
+        before.append(_repeated(step, before[-1]))
     new = tt.broadcast_to(new, before.pop().shape)
     for step, old in zip(reversed(steps), reversed(before), strict=True):
         if step.op is ops.SLICE:
@@ -93,6 +93,15 @@ def write_through(view: View, base: Value, new: Value) -> Value:
         else:
             new = tt.bitcast(tt.reshape(new, old.shape), old.dtype)
     return new
+
+
+def _repeated(step: Value, x: Value) -> Value:
+    """The step on `x`. The builder sees through earlier writes, so that these do not pile up."""
+    if step.op is ops.SLICE:
+        return tt.slice_box(x, step.attrs["begins"], step.attrs["ends"], step.attrs["step"])
+    if step.op is ops.PERMUTE:
+        return tt.permute(x, step.attrs["permutation"])
+    return tt.reshape(x, step.shape) if step.op is ops.RESHAPE else step.op(x, **step.attrs)
 
 
 def _plain_steps(view: View, base: Value) -> list[Value] | None:
