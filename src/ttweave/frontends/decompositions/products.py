@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
-from ttweave.canonical_ir.types import F32
+from ttweave.canonical_ir.types import F32, ints
+from ttweave.frontends.decompositions.windows import Window
 
 Axes = Sequence[int]
 
 _FAR_APART = 4
+_FEW_TAPS = 8
 
 
 def dot_general(a: Value, b: Value, contract: tuple[Axes, Axes], batch: tuple[Axes, Axes]) -> Value:
@@ -140,13 +142,24 @@ def _phases(weight: Value, axis: int, gap: int, groups: int) -> Value:
 def _convolve(
     x: Value, weight: Value, stride: list[int], edges: list[Axes], dilation: list[int], groups: int
 ) -> Value:
-    """Channels-last. Missing spatial axes are added, and extra ones summed out tap by tap."""
+    """Channels-last. Missing spatial axes are added, and extra ones summed out tap by tap. Many
+    taps become channels instead."""
     if len(stride) == 2:
         return tt.conv2d(x, weight, stride=stride, edges=edges, dilation=dilation, groups=groups)
     if len(stride) < 2:
         x, weight = tt.unsqueeze(x, 1), tt.unsqueeze(weight, 2)
         flat = _convolve(x, weight, [1, *stride], [(0, 0), *edges], [1, *dilation], groups)
         return tt.squeeze(flat, 1)
+    if (depth := weight.shape[2]) > _FEW_TAPS and x.size:
+        batch, size, *plane, channels = x.shape
+        window = Window((depth,), (stride[0],), ((edges[0][0], edges[0][1]),), (dilation[0],))
+        places = window.places(x.graph, [size])
+        rows = tt.pad_axis(tt.reshape(x, [batch, size, -1]), 1, *edges[0])
+        planes = tt.transpose(tt.take(rows, places, 1))
+        planes = tt.reshape(planes, [batch * places.shape[0], *plane, channels * depth])
+        kernel = tt.reshape(weight, [weight.shape[0], weight.shape[1] * depth, *weight.shape[3:]])
+        result = _convolve(planes, kernel, stride[1:], edges[1:], dilation[1:], groups)
+        return tt.reshape(result, [batch, places.shape[0], *result.shape[1:]])
     terms = []
     taps = tt.window_taps(tt.pad_axis(x, 1, *edges[0]), 1, weight.shape[2], stride[0], dilation[0])
     for i, tap in enumerate(taps):
@@ -168,12 +181,14 @@ def _convolve_by_taps(
 ) -> Value:
     """Channels-last, as one product of gathered windows: TT-NN has no integer convolution."""
     filters, channels, *kernel = weight.shape
-    taps = all_taps(
-        tt.pad(x, [(0, 0), *edges, (0, 0)]), [1, *kernel, 1], [1, *stride, 1], [1, *dilation, 1]
-    )
-    pixels = taps[0].shape[:-1]
-    columns = tt.reshape(tt.stack(taps, -1), [math.prod(pixels), groups, channels * len(taps)])
-    kernels = tt.reshape(weight, [groups, filters // groups, channels * len(taps)])
+    window = Window(ints(kernel), ints(stride), tuple((a, b) for a, b in edges), ints(dilation))
+    batch, *sizes, _ = x.shape
+    pixels, taps = (batch, *window.counts(sizes)), math.prod(kernel)
+    image = tt.pad(x, [(0, 0), *edges, (0, 0)])
+    planes = tt.reshape(image, [batch, math.prod(image.shape[1:-1]), groups * channels])
+    windows = tt.transpose(tt.take(planes, window.places(x.graph, sizes), 1))
+    columns = tt.reshape(windows, [math.prod(pixels), groups, channels * taps])
+    kernels = tt.reshape(weight, [groups, filters // groups, channels * taps])
     grouped = dot_general(columns, kernels, ([2], [2]), ([1], [0]))
     return tt.reshape(tt.transpose(grouped, 0, 1), [*pixels, filters])
 

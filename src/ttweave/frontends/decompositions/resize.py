@@ -17,6 +17,7 @@ from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import F32, I32, Array
 
 MAX_TAPS = 4096
+_FEW_TAPS = 8  # more are gathered all at once
 
 
 def cubic_weight(distance: Value, a: float) -> Value:
@@ -63,6 +64,10 @@ def blend(
         weights *= (taps >= 0) & (taps < x.shape[axis])
     total = weights.sum(0)
     weights /= np.where(total == 0, 1, total)
+    if (used := weights.any(1)).sum() > _FEW_TAPS:
+        axis = tt.axis_of(axis, x.rank)
+        gains = weights[used].reshape(-1, len(positions), *[1] * (x.rank - axis - 1))
+        return tt.sum(select(x, axis, taps[used]) * x.graph.constant(gains, x.dtype), axis)
     terms = [
         select(x, axis, tap) * _along(weight, x, axis)
         for tap, weight in zip(taps, weights, strict=True)

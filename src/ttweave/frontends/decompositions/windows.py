@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Graph, Value
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.ops.linear import window_count
-from ttweave.canonical_ir.types import Array, Shape
+from ttweave.canonical_ir.types import I32, Array, Shape
 
 
 class Window(NamedTuple):
@@ -49,6 +49,22 @@ class Window(NamedTuple):
             last = -(-(size + low + high - span) // step) * step
             edges.append((low, max(high, last + span - size - low) if last < size + low else high))
         return self._replace(edges=tuple(edges))
+
+    def places(self, graph: Graph, sizes: Sequence[int]) -> Value:
+        """A row for each window, with the row-major place in the padded image of each tap."""
+        starts = offsets = np.zeros(1, np.int64)
+        axes = zip(
+            self.padded(sizes),
+            self.counts(sizes),
+            self.kernel,
+            self.stride,
+            self.dilation,
+            strict=True,
+        )
+        for size, count, length, step, gap in axes:
+            starts = np.add.outer(starts * size, np.arange(count) * step).ravel()
+            offsets = np.add.outer(offsets * size, np.arange(length) * gap).ravel()
+        return graph.constant(starts[:, None], I32) + graph.constant(offsets[None], I32)
 
     def over_all_axes(self, rank: int) -> Window:
         """With an entry for each axis of a tensor. Along the leading axes it does nothing."""

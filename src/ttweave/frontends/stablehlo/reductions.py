@@ -7,7 +7,7 @@ whole tensors instead.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.evaluation import compute
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import BOOL, I32, Shape
+from ttweave.canonical_ir.types import BOOL, I32, Array, Shape
 from ttweave.frontends.decompositions.pooling import max_pool, sum_pool
 from ttweave.frontends.decompositions.products import all_taps
+from ttweave.frontends.decompositions.windows import Pool, Window
+from ttweave.frontends.decompositions.winners import winners
 from ttweave.frontends.stablehlo.converter import Site, converts
 
+_FEW_TAPS = 16
 _REDUCTIONS: dict[Op, Callable[..., Value]] = {
     ops.ADD: tt.sum,
     ops.MULTIPLY: tt.prod,
@@ -108,7 +111,7 @@ def reduce_(site: Site, *operands: Value, dimensions: Shape) -> Sequence[Value]:
     if len(axes) == 1 and (found := _arg_extremum(site, values, inits, axes[0])):
         return found
     rows = [tt.reshape(tt.permute(value, axes + kept), (-1, math.prod(shape))) for value in values]
-    totals = tt.reduce_with(lambda a, b: _combine(site, a, b), rows, 0)
+    totals = tt.reduce_with(partial(_combine, site), rows, 0)
     return [tt.reshape(total, shape) for total in _combine(site, inits, totals)]
 
 
@@ -131,6 +134,26 @@ def _running(site: Site, op: Op | None, x: Value, window: Shape, edges: Any) -> 
         else tt.scan(lambda a, b: _combine(site, [a], [b])[0], x, axis)
     )
     return tt.flip(x, axes * backward)
+
+
+def _any_windows(
+    site: Site, values: Sequence[Value], inits: Sequence[Value], window: Shape, stride: Shape,
+    dilation: Shape,
+) -> Sequence[Value]:  # fmt: skip
+    """A large window is reduced axis by axis from the last, and by halves, which keeps the order
+    of its elements."""
+    combine = partial(_combine, site)
+    sliding = Window(window, stride, ((0, 0),) * len(window), dilation)
+    if math.prod(window) <= _FEW_TAPS or not all(sliding.counts(values[0].shape)):
+        taps = zip(*(all_taps(value, window, stride, dilation) for value in values), strict=True)
+        return reduce(combine, taps, inits)
+    for axis, rows in reversed(
+        [*enumerate(Pool(values[0].shape, sliding, ceil_mode=False).taps())]
+    ):
+        places = site.graph.constant(rows.T, I32)
+        totals = tt.reduce_with(combine, [tt.take(x, places, axis) for x in values], axis)
+        values = [tt.squeeze(total, axis) for total in totals]
+    return combine(inits, values)
 
 
 @converts("reduce_window")
@@ -159,8 +182,7 @@ def reduce_window(
         padded = [
             tt.pad(value, edges, init, gaps) for value, init in zip(values, inits, strict=True)
         ]
-        taps = zip(*(all_taps(value, window, stride, dilation) for value in padded), strict=True)
-        return reduce(lambda total, tap: _combine(site, total, tap), taps, inits)
+        return _any_windows(site, padded, inits, window, stride, dilation)
     if any(gaps) or not neutral:
         x, edges = tt.pad(x, edges, inits[0], gaps), _edges(None, x.rank)
     if op in (ops.ADD, ops.MAXIMUM):
@@ -183,8 +205,42 @@ def select_and_scatter(
     window_strides: Shape = (),
     padding: Any = None,
 ) -> Value:
-    ones, edges = (1,) * x.rank, _edges(padding, x.rank)
-    window, stride = window_dimensions or ones, window_strides or ones
+    ones, edges = (1,) * x.rank, tuple(_edges(padding, x.rank))
+    window = Window(window_dimensions or ones, window_strides or ones, edges, ones)
+    if not (x.size and source.size):
+        return tt.broadcast_to(init, x.shape)
+    (best, tap), (total, share) = site.unknowns(0), site.unknowns(1)
+    (stays,), (added,) = site.map(0, best, tap), site.map(1, total, share)
+    sums = added.op is ops.ADD and set(added.operands) == {total, share}
+    if sums and x.rank and stays.op is ops.LE and set(stays.operands) == {best, tap}:
+        key = x if stays.operands[0] is tap else -x if x.dtype.is_float else ~x
+        return _pool_gradient(key, source, init, Pool(x.shape, window, ceil_mode=False).taps())
+    return _tap_by_tap(site, x, source, init, window)
+
+
+def _pool_gradient(x: Value, source: Value, init: Value, taps: list[Array]) -> Value:
+    """Adds each element of `source` at the place of its window's maximum."""
+    for axis, rows in enumerate(taps):  # a window that is all padding selects nothing
+        (meeting,) = np.nonzero(rows.max(1) >= 0)
+        source, taps[axis] = tt.take(source, x.graph.constant(meeting, I32), axis), rows[meeting]
+    result = tt.broadcast_to(init, x.shape)
+    if not source.size:
+        return result
+    pooled = [axis for axis, rows in enumerate(taps) if rows.shape != (x.shape[axis], 1)]
+    if not pooled:
+        return result + source
+    first, end = pooled[0], pooled[-1] + 1
+    places = tt.linear_index(winners(x, taps[first:end], "restart", first), x.shape[first:end])
+    result, places, source = (
+        tt.reshape(each, (*x.shape[:first], -1, *x.shape[end:]))
+        for each in (result, places, source)
+    )
+    return tt.reshape(tt.put_along_axis(result, places, source, first, "sum"), x.shape)
+
+
+def _tap_by_tap(site: Site, x: Value, source: Value, init: Value, sliding: Window) -> Value:
+    """For any two regions, which need not be associative."""
+    window, stride, edges, ones = sliding
     taps, real = (
         all_taps(tt.pad(t, edges), window, stride, ones) for t in (x, tt.full_like(x, 1, BOOL))
     )

@@ -14,6 +14,7 @@ from ttweave.errors import CompileError
 from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling, products
 from ttweave.frontends.decompositions.windows import Pool, Window
+from ttweave.frontends.decompositions.winners import winners
 from ttweave.frontends.limits import MAX_AXIS
 from ttweave.frontends.onnx.converters.indexing import positions
 from ttweave.frontends.onnx.registry import Call, Ints, converts, one_of
@@ -150,24 +151,22 @@ def max_pool(
 ) -> tuple[Value, Value | None]:
     check_window(kernel_shape)
     pool = _read_pool(x, kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)
-    window = pool.window.over_all_axes(x.rank)
-    pooled = pooling.max_pool(x, *window)
-    return pooled, _max_positions(x, pooled, window, storage_order) if call.wants(1) else None
+    pooled = pooling.max_pool(x, *pool.window.over_all_axes(x.rank))
+    return pooled, _max_positions(x, pool, storage_order) if call.wants(1) else None
 
 
-def _max_positions(x: Value, pooled: Value, window: Window, column_major: int) -> Value:
-    """Where in the flattened input each window first has its maximum."""
-    spatial = range(2, x.rank)
+def _max_positions(x: Value, pool: Pool, column_major: int) -> Value:
+    """Where in the flattened input each window first has its maximum, or -1 in padding alone."""
+    for count, length in zip(pool.window.counts(pool.sizes), pool.window.kernel, strict=True):
+        check_shape([count, length], MAX_COMPUTED)
+    taps, spatial = pool.taps(), range(2, x.rank)
+    coordinates = [positions(x, 0), positions(x, 1), *winners(x, taps, "first", 2)]
     order = [0, 1, *(reversed(spatial) if column_major else spatial)]
-    place = tt.linear_index([positions(x, axis) for axis in order], [x.shape[a] for a in order])
-    values, places = (
-        products.all_taps(padded, window.kernel, window.stride, window.dilation)
-        for padded in (tt.pad(x, window.edges), tt.pad(place, window.edges, -1))
-    )
-    found = places[-1]
-    for value, place in zip(values[::-1], places[::-1], strict=True):
-        found = tt.where((tt.equal(value, pooled) | tt.isnan(value)) & (place >= 0), place, found)
-    return tt.cast(found, I64)
+    place = tt.linear_index([coordinates[axis] for axis in order], [x.shape[a] for a in order])
+    for axis, rows in enumerate(taps, 2):
+        if not (meets := rows.max(1) >= 0).all():
+            place = tt.where(tt.channel_vector(x.graph.constant(meets), x, axis), place, -1)
+    return tt.cast(place, I64)
 
 
 @converts("AveragePool")
@@ -276,12 +275,10 @@ def columns_to_image(
     check_window(block_shape)
     w = read_window(image_shape, block_shape, strides, pads, dilations)
     counts, padded = w.counts(image_shape), w.padded(image_shape)
-    blocks = tt.reshape(x, (x.shape[0], -1, math.prod(block_shape), *counts))
     require(x.shape[2:] == (math.prod(counts),), "the blocks do not tile the image", x.type, counts)
-    image = tt.full(x.graph, (), 0, x.dtype)
-    for tap, offsets in enumerate(np.ndindex(*block_shape)):
-        axes = zip(offsets, w.dilation, counts, w.stride, padded, strict=True)
-        edges = [(i * gap, size - i * gap - (n - 1) * step - 1) for i, gap, n, step, size in axes]
-        plane = tt.squeeze(tt.slice_axis(blocks, 2, tap, tap + 1), 2)
-        image += tt.pad(plane, [(0, 0), (0, 0), *edges], 0, [0, 0, *(s - 1 for s in w.stride)])
+    blocks = tt.widened(tt.reshape(x, (x.shape[0], -1, math.prod(block_shape), x.shape[2])))
+    check_shape([*blocks.shape[:2], *padded])
+    zeros = tt.full(x.graph, (*blocks.shape[:2], math.prod(padded)), 0, blocks.dtype)
+    total = tt.put(zeros, tt.transpose(w.places(x.graph, image_shape)), blocks, 2, "sum")
+    image = tt.reshape(tt.cast(total, x.dtype), (*blocks.shape[:2], *padded))
     return tt.pad(image, [(-low, -high) for low, high in w.over_all_axes(image.rank).edges])

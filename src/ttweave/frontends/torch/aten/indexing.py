@@ -241,7 +241,12 @@ def embedding_bag(
     bags = offsets.size - 1 if include_last_offset else offsets.size
     position = tt.iota(graph, (indices.size, 1), 0)
     starts = checks.index(offsets, indices.size + 1)
-    owner = checks.index(tt.count(starts <= position, 1) - 1, offsets.size)
+    if indices.size:
+        checks.index(tt.min(starts), 1)  # the first bag starts at 0
+    opened = tt.put(
+        tt.full(graph, [indices.size + 1], 0, I32), starts, tt.full_like(starts, 1), 0, "sum"
+    )
+    owner = tt.clamp(tt.cumsum(tt.slice_axis(opened, 0, 0, -1), 0) - 1, 0, offsets.size - 1)
     bag = (
         owner if padding_index is None else tt.where(tt.equal(indices, padding_index), bags, owner)
     )

@@ -13,6 +13,7 @@ from ttweave.canonical_ir.types import I64, Array
 from ttweave.frontends import checks
 from ttweave.frontends.decompositions import pooling
 from ttweave.frontends.decompositions.windows import Pool, Window
+from ttweave.frontends.decompositions.winners import winners
 from ttweave.frontends.limits import MAX_WINDOW, within
 from ttweave.frontends.torch.aten.pointwise import div
 from ttweave.frontends.torch.aten.products import per_axis
@@ -48,27 +49,21 @@ def _adaptive_taps(x: Value, output: Sizes) -> list[Array]:
     return taps
 
 
+def _growth(x: Value, along: tuple[int, Array]) -> float:
+    """Of an axis, under its taps. Those that shrink go first, so that nothing on the way is larger
+    than both ends."""
+    axis, rows = along
+    return len(rows) / max(x.shape[axis], 1)
+
+
 def _outer(vectors: Sequence[Array]) -> Array:
     return reduce(np.multiply.outer, vectors)
 
 
-def _max_with_indices(x: Value, taps: list[Array]) -> tuple[Value, Value]:
-    """Each window's maximum and its row-major place. Padding repeats a neighbour within."""
+def _max_indices(x: Value, taps: list[Array]) -> Value:
+    """The row-major place of each window's maximum."""
     count = len(taps)
-    places = np.zeros((1,) * 2 * count, np.int32)
-    for axis, (size, rows) in enumerate(zip(x.shape[-count:], taps, strict=True)):
-        first = np.take_along_axis(rows, (rows >= 0).argmax(1)[:, None], 1)
-        inside = np.maximum.accumulate(np.where(rows < 0, first, rows), 1)
-        others = [a for a in range(2 * count) if a not in (axis, axis + count)]
-        places = places * size + np.expand_dims(inside, others).astype(np.int32)
-    table = x.graph.constant(places.reshape(*places.shape[:count], -1))
-    windows = tt.take(flatten(x, -count, -1), table, -1)
-    best = tt.argmax(windows, -1, keep=True)
-    if x.dtype.is_float:  # of several NaNs, Torch reports the last
-        last = tt.argmax(windows, -1, keep=True, last=True)
-        best = tt.where(tt.any(tt.isnan(windows), -1, keep=True), last, best)
-    chosen = tt.take_along_axis(tt.broadcast_to(table, windows.shape), best, -1)
-    return tt.max(windows, -1), tt.cast(tt.squeeze(chosen, -1), I64)
+    return tt.linear_index(winners(x, taps, "last", x.rank - count), x.shape[-count:])
 
 
 def _max_pool(count: int, x: Value, *window: Any) -> Value:
@@ -80,13 +75,15 @@ def _max_pool(count: int, x: Value, *window: Any) -> Value:
 
 def _max_pool_with_indices(count: int, x: Value, *window: Any) -> tuple[Value, Callable[[], Value]]:
     def indices() -> Value:
-        return _max_with_indices(x, _read_pool(count, x, *window).taps())[1]
+        return tt.cast(_max_indices(x, _read_pool(count, x, *window).taps()), I64)
 
     return _max_pool(count, x, *window), indices
 
 
 def _adaptive_max_pool(count: int, x: Value, output: Sizes) -> tuple[Value, Value]:
-    return _max_with_indices(x, _adaptive_taps(x, per_axis(output, count)))
+    places = _max_indices(x, _adaptive_taps(x, per_axis(output, count)))
+    planes, chosen = (flatten(each, -count, -1) for each in (x, places))
+    return tt.reshape(tt.take_along_axis(planes, chosen, -1), places.shape), tt.cast(places, I64)
 
 
 def _divisors(pool: Pool, include_padding: bool, override: int | None = None) -> Array:
@@ -121,7 +118,7 @@ def _adaptive_avg_pool(count: int, x: Value, output: Sizes) -> Value:
     if all(parts in (1, size) for parts, size in zip(shape, x.shape, strict=True)):
         return tt.mean(x, [a for a in range(x.rank) if shape[a] == 1], keep=True)
     taps, total = _adaptive_taps(x, output), tt.widened(x)
-    for axis, rows in enumerate(taps, -count):
+    for axis, rows in sorted(enumerate(taps, -count), key=partial(_growth, x)):
         size = total.shape[axis]
         if size % len(rows):
             places = x.graph.constant(rows % (size + 1))
@@ -142,7 +139,8 @@ for _n in (1, 2, 3):
 def _spread(gradient: Value, x: Value, taps: list[Array], divisors: Array) -> Value:
     """Shares each window's gradient among its taps. The padding's share goes to a spare slot."""
     total = _averaged(tt.widened(gradient), divisors)
-    for axis, rows in enumerate(taps, x.rank - len(taps)):
+    axes = enumerate(taps, x.rank - len(taps))
+    for axis, rows in sorted(axes, key=partial(_growth, x), reverse=True):
         size = x.shape[axis]
         shape = (*total.shape[:axis], size + 1, *total.shape[axis + 1 :])
         zeros, places = tt.full(x.graph, shape, 0, total.dtype), x.graph.constant(rows % (size + 1))
