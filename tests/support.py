@@ -8,6 +8,7 @@ import numpy as np
 import ttweave
 
 TOLERANCE = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
+SPECIALS = [np.nan, np.inf, -np.inf, -0.0, 0.0]
 
 
 def assert_agrees(actual, expected, tolerance=None):
@@ -37,6 +38,22 @@ def assert_like_jax(function, *arrays, device="host", tolerance=None, **options)
     return executable
 
 
+def assert_same_bits(function, *arrays, device="host", **options):
+    """As JAX's results, but for which NaN it is."""
+    import jax
+
+    executable = ttweave.compile(function, *arrays, **options)
+    expected = jax.tree.leaves(function(*map(jax.numpy.asarray, arrays)))
+    for actual, wanted in zip(executable.load(device).run(*arrays), expected, strict=True):
+        assert actual.dtype == wanted.dtype
+        with np.errstate(invalid="ignore"):
+            actual, wanted = (
+                np.where(x != x, np.nan, x.astype(np.float64)) for x in (actual, np.array(wanted))
+            )
+        np.testing.assert_array_equal(actual, wanted)
+        np.testing.assert_array_equal(np.signbit(actual), np.signbit(wanted))
+
+
 def ttir_ops(executable):
     """A call that stands in for an op counts as that op."""
     public = executable.ttir.partition("func.func private")[0]
@@ -50,6 +67,16 @@ def ttnn_ops(executable):
     found = Counter(re.findall(r'"ttnn\.(\w+)"\(', main))
     del found["deallocate"], found["get_device"]
     return found
+
+
+def calls(executable):
+    """Of TT-NN, in one run. A kernel of our own also takes one to make each of its results."""
+    return ttnn_ops(executable).total()
+
+
+def with_specials(shape, dtype, seed=0):
+    rng, x = np.random.default_rng(seed), sample(shape, np.float32, seed)
+    return np.where(rng.random(shape) < 0.3, rng.choice(SPECIALS, shape), x).astype(dtype)
 
 
 def sample(shape, dtype, seed=0):

@@ -17,7 +17,7 @@ from ttweave.lowering import (
     signature,
 )
 from ttweave.lowering.compilation import Compilation
-from ttweave.lowering.legalize import decisive, hidden_keys, widening
+from ttweave.lowering.legalize import decisive, hidden_keys, rankings, widening
 from ttweave.optimize import batch, constants, driver, extensions, ordering, precision
 
 
@@ -131,6 +131,11 @@ LEGALISATION = [
         "assert-no-overflow",
         "A 64-bit integer that outgrows the device's 32 bits, and is then used, fails the call.",
         lambda c: overflow.assert_no_overflow(c.graph),
+    ),
+    Pass(
+        "find-rankings",
+        "Each argmax, top-k and sort is one op that gives positions, and its values are gathered.",
+        lambda c: rankings.find_rankings(c.graph),
     ),
     Pass(
         "widen",

@@ -9,32 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from jax import lax
-from support import assert_like_jax, sample, ttnn_ops
+from support import SPECIALS, assert_like_jax, assert_same_bits, sample, ttnn_ops, with_specials
 from torch_frontend.comparing import Function
 
 import ttweave
 from ttweave.frontends.torch.arrays import to_tensor
 
 BF16, F32, I32 = jnp.bfloat16, np.float32, np.int32
-SPECIALS = [np.nan, np.inf, -np.inf, -0.0, 0.0]
 
 
 def special(shape, seed=0):
-    rng, x = np.random.default_rng(seed), sample(shape, F32, seed)
-    return np.where(rng.random(shape) < 0.3, rng.choice(SPECIALS, shape), x).astype(BF16)
-
-
-def assert_same_bits(function, *arrays, device="host", **options):
-    """But for which NaN it is."""
-    executable = ttweave.compile(function, *arrays, **options)
-    expected = jax.tree.leaves(function(*map(jnp.asarray, arrays)))
-    for actual, wanted in zip(executable.load(device).run(*arrays), expected, strict=True):
-        assert actual.dtype == wanted.dtype
-        actual, wanted = (
-            np.where(x != x, np.nan, x.astype(F32)) for x in (actual, np.array(wanted))
-        )
-        np.testing.assert_array_equal(actual, wanted)
-        np.testing.assert_array_equal(np.signbit(actual), np.signbit(wanted))
+    return with_specials(shape, BF16, seed)
 
 
 MOVES = {

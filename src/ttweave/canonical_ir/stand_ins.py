@@ -16,7 +16,7 @@ from ttweave.canonical_ir.graph import Graph, Value
 from ttweave.canonical_ir.mlir_text import fits_f32
 from ttweave.canonical_ir.op import Dense, Op
 from ttweave.canonical_ir.ops.movement import replaced
-from ttweave.canonical_ir.types import Shape
+from ttweave.canonical_ir.types import I32, Shape
 
 MARK = "ttweave.op"
 
@@ -70,11 +70,25 @@ def _attention_in_steps(
     return ops.MATMUL(tt.softmax(scores, 3), v)
 
 
+def _search_in_steps(edges: Value, values: Value, right: bool) -> Value:
+    size, rows = edges.shape[-1], tt.reshape(values, (*edges.shape[:-1], -1))
+    low, high = tt.full_like(rows, 0, I32), tt.full_like(rows, size, I32)
+    for _ in range(size.bit_length()):
+        middle = (low + high) >> 1
+        edge = tt.take_along_axis(edges, tt.minimum(middle, size - 1), -1)
+        goes_left = tt.equal(low, high) | (edge > rows if right else edge >= rows)
+        low, high = tt.where(goes_left, low, middle + 1), tt.where(goes_left, middle, high)
+    return tt.reshape(low, values.shape)
+
+
 _STAND_INS: dict[Op, tuple[Callable[[Value], Any], Callable[..., Value]]] = {
     ops.GELU: (lambda node: node.attrs["approximate"] != "none", _tanh_gelu),
     ops.EMBEDDING: (lambda node: node.operands[0].rank > 2, _embedding_of_matrix),
     ops.PAD: (lambda node: not fits_f32(node.attrs["value"]), _pad_by_joining),
     ops.ATTENTION: (_is_unusual_attention, _attention_in_steps),
+    ops.CUMMAX: (bool, lambda x, dim: tt.scan(tt.maximum, x, dim)),
+    ops.CUMMIN: (bool, lambda x, dim: tt.scan(tt.minimum, x, dim)),
+    ops.SEARCHSORTED: (bool, _search_in_steps),
 }
 
 

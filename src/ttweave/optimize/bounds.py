@@ -16,7 +16,7 @@ _DEPTH = 8
 _MOST_PARTS = 4  # of a concat; `bounds` visits each again for each route to it
 _REARRANGING = {ops.RESHAPE, ops.PERMUTE, ops.BROADCAST, ops.REVERSE, ops.ALL_GATHER}
 _SAME = {*_REARRANGING, ops.SLICE, ops.GATHER, ops.MAX, ops.MIN, ops.MESH_PARTITION}
-_SAME |= {ttnn.RETYPE, ops.TYPECAST}
+_SAME |= {ttnn.RETYPE, ops.TYPECAST, ops.CUMMAX, ops.CUMMIN, ttnn.TAKE}
 _CORNERS: dict[Op, Callable[[int, int], int]] = {
     ops.ADD: int.__add__,
     ops.SUBTRACT: int.__sub__,
@@ -101,6 +101,10 @@ def _unwrapped(value: Value, of: Lookup) -> Range | None:
         return (int(array.min()), int(array.max())) if array.size else None
     if op is ops.ARGMAX:
         return 0, operands[0].size // max(value.size, 1) - 1
+    if op is ttnn.RANK:
+        return 0, operands[0].shape[-1] - 1
+    if op is ops.SEARCHSORTED:
+        return 0, operands[0].shape[-1]
     if op in _SAME and not operands[0].dtype.is_float:
         return of(operands[0])
     if op is ops.EMBEDDING:

@@ -17,15 +17,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttweave.canonical_ir import Value, known, ops, splat
+from ttweave.device_ir import ops as ttnn
 from ttweave.optimize.analyses import once_per_value
 
 _STARTS_A_LAYER = {ops.MATMUL, ops.LINEAR, ops.CONV2D, ops.ATTENTION}
 _COMPARISONS = {ops.EQ, ops.NE, ops.LT, ops.LE}
 _WHOLE = {ops.FLOOR, ops.CEIL, ops.SIGN}
-_STEPS = {*_WHOLE, ops.REMAINDER, ops.BITCAST}
+_STEPS = {*_WHOLE, ops.REMAINDER, ops.BITCAST, ops.SEARCHSORTED}
+_RANKINGS = {ops.ARGMAX, ops.RESULT, ttnn.RANK}  # of a sort's results, only the order decides
 _SINGULAR = {ops.DIV, ops.RECIPROCAL, ops.SQRT, ops.RSQRT, ops.LOG, ops.LOG1P}
 _SUMS = {ops.ADD, ops.SUBTRACT}
-_MAY_DECIDE = {*_COMPARISONS, *_STEPS, *_SUMS, ops.TYPECAST, ops.ISFINITE, ops.ARGMAX, ops.RESULT}
+_MAY_DECIDE = {*_COMPARISONS, *_STEPS, *_SUMS, ops.TYPECAST, ops.ISFINITE, *_RANKINGS}
 _SAME_NUMBERS = {ops.RESHAPE, ops.PERMUTE, ops.BROADCAST, ops.TYPECAST}
 _LONGEST_BRANCH = 6  # ops
 _LARGE_OFFSET = 256  # adding this much pushes a byte out of a number near 1
@@ -131,7 +133,7 @@ def _kind(node: Value) -> _Decision | None:
         return _STEP if _cancels(node) else None
     if op is ops.TYPECAST:
         return None if node.dtype.is_float else _STEP
-    if op in (ops.ARGMAX, ops.RESULT):  # of a sort's results, only the order decides
+    if op in _RANKINGS:
         return None if node.dtype.is_float else _RANKING
     if tests_range(node):
         return _NAN_TEST if node.operands[1:] == node.operands[:1] else _INFINITY_TEST

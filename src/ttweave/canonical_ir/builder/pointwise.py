@@ -1,14 +1,14 @@
 """Constants, casts and elementwise functions. Operands broadcast, and may be Python numbers."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.evaluation import splat
-from ttweave.canonical_ir.graph import Graph, Operand, Value, elementwise, number
-from ttweave.canonical_ir.types import BOOL, F32, I32, DType, integer_type
+from ttweave.canonical_ir.graph import FOLD_LIMIT, Graph, Operand, Value, elementwise, number
+from ttweave.canonical_ir.types import BOOL, F32, I32, Array, DType, integer_type, ints
 
 abs, sign, relu, relu6 = ops.ABS, ops.SIGN, ops.RELU, ops.RELU6
 ceil, floor, isfinite = ops.CEIL, ops.FLOOR, ops.ISFINITE
@@ -34,9 +34,20 @@ def full_like(x: Value, fill: float, dtype: DType | None = None) -> Value:
 
 def iota(graph: Graph, shape: Sequence[int], axis: int, dtype: DType = I32) -> Value:
     """Each element's position along `axis`."""
-    steps = np.arange(shape[axis]).astype(dtype.numpy)
     trailing = len(shape) - 1 - axis % len(shape)
-    return graph.constant(np.broadcast_to(steps.reshape(len(steps), *[1] * trailing), shape))
+    steps = _positions(shape[axis], trailing, len(shape), dtype)
+    if steps.size <= FOLD_LIMIT or 0 in shape:
+        return graph.constant(np.broadcast_to(steps, shape))
+    positions = graph.constant(steps)
+    return positions if steps.shape == tuple(shape) else ops.BROADCAST(positions, shape=ints(shape))
+
+
+@lru_cache(8)
+def _positions(size: int, trailing: int, rank: int, dtype: DType) -> Array:
+    """Large constants are one node only if they are one array, and patterns look for an iota."""
+    steps = np.arange(size).astype(dtype.numpy)
+    steps.flags.writeable = False
+    return steps.reshape(*[1] * (rank - trailing - 1), size, *[1] * trailing)
 
 
 def cast(x: Value, dtype: DType) -> Value:

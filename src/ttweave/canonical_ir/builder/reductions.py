@@ -23,6 +23,9 @@ type Axes = Iterable[int] | int | None
 type Combiner = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """Merges two tuples of tensors elementwise, the earlier one first. It must be associative."""
 
+_SCANS: dict[object, Op] = {ops.ADD: ops.CUMSUM, ops.MULTIPLY: ops.CUMPROD}
+_SCANS |= {ops.MAXIMUM: ops.CUMMAX, ops.MINIMUM: ops.CUMMIN}
+
 
 def _reduce(op: Op, x: Value, axes: Axes, keep: bool, identity: float) -> Value:
     reduced = axes_of(axes, x.rank)
@@ -79,8 +82,7 @@ def argmin(x: Value, axis: int, keep: bool = False, *, last: bool = False) -> Va
 
 
 def cumsum(x: Value, axis: int) -> Value:
-    axis = axis_of(axis, x.rank)
-    return ops.CUMSUM(x, dim=axis) if x.shape[axis] > 1 else x
+    return scan(ops.ADD, x, axis)
 
 
 def sort(x: Value, axis: int = -1, *, descending: bool = False) -> tuple[Value, Value]:
@@ -115,8 +117,11 @@ def reduce_with(combine: Combiner, values: Sequence[Value], axis: int) -> Sequen
 
 
 def scan(combine: Callable[[Value, Value], Value], x: Value, axis: int) -> Value:
-    """The inclusive running result of an associative function, in log steps."""
+    """The inclusive running result of an associative function. It is one op if `combine` is the
+    op that adds or multiplies numbers, or takes their maximum or minimum, and else log steps."""
     size, reach = x.shape[axis_of(axis, x.rank)], 1
+    if combine in _SCANS and size > 1:
+        return _SCANS[combine](x, dim=axis_of(axis, x.rank))
     while reach < size:
         done, rest = split(x, [reach, size - reach], axis)
         x = concat([done, combine(slice_axis(x, axis, 0, size - reach), rest)], axis)

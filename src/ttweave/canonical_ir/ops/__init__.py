@@ -21,7 +21,8 @@ from ttweave.canonical_ir.ops.pointwise import (
     WHERE,
 )  # fmt: skip
 from ttweave.canonical_ir.ops.reduction import (
-    ALL, ANY, ARGMAX, CUMSUM, MAX, MEAN, MIN, PROD, SORT, SUM,
+    ALL, ANY, ARGMAX, CUMMAX, CUMMIN, CUMPROD, CUMSUM, MAX, MEAN, MIN, PROD, SEARCHSORTED, SORT,
+    SUM,
 )  # fmt: skip
 from ttweave.canonical_ir.ops.structure import (
     ARGUMENT, ASSERT, CONSTANT, DEALLOC, OUTPUT, PRINT, RESULT, UPDATE,

@@ -41,10 +41,39 @@ def _argmax_type(x: TensorType, dim_arg: Shape, keep_dim: bool) -> TensorType:
     return tensor_type(shape, I32)
 
 
-def _cumsum_type(x: TensorType, dim: int) -> TensorType:
-    require_axes(x, dim)
-    require(not x.dtype.is_bool, "cumsum takes numbers", x)
-    return x
+def _scan(name: str, combine: np.ufunc) -> Op:
+    def infer(x: TensorType, dim: int) -> TensorType:
+        require_axes(x, dim)
+        require(not x.dtype.is_bool, f"{name} takes numbers", x)
+        return x
+
+    def evaluate(x: Array, dim: int) -> Any:
+        """A float32 sum is kept in float64, so that it does not drift."""
+        is_wide = combine is np.add and x.dtype.kind == "f"
+        return combine.accumulate(x, dim, np.float64 if is_wide else None)
+
+    return Op(name, infer, evaluate, {"dim": "i64"})
+
+
+def _search_type(edges: TensorType, values: TensorType, right: bool) -> TensorType:
+    fits = edges.rank == 1 or (edges.rank > 1 and edges.shape[:-1] == values.shape[:-1])
+    require(fits, "the edges must be one list, or one for each row of values", edges, values)
+    require(edges.dtype is values.dtype, "edges and values must have one type", edges, values)
+    require(edges.shape[-1], "a search needs an edge", edges)
+    return tensor_type(values.shape, I32)
+
+
+def _search(edges: Array, values: Array, right: bool) -> Any:
+    """The first place whose edge is at least each value, or with `right` above it. It is found by
+    binary search, which goes right at a NaN."""
+    size, rows = edges.shape[-1], values.reshape(*edges.shape[:-1], -1)
+    low, high = np.zeros(rows.shape, np.intp), np.full(rows.shape, size)
+    for _ in range(size.bit_length()):
+        middle = (low + high) // 2
+        edge = np.take_along_axis(edges, np.minimum(middle, size - 1), -1)
+        goes_left = (low == high) | (edge > rows if right else edge >= rows)
+        low, high = np.where(goes_left, low, middle + 1), np.where(goes_left, middle, high)
+    return low.reshape(values.shape)
 
 
 def _sort_type(x: TensorType, dim: int, descending: bool) -> tuple[TensorType, TensorType]:
@@ -74,5 +103,9 @@ ARGMAX = Op(
     lambda x, dim_arg, keep_dim: np.argmax(x, dim_arg[0], keepdims=keep_dim),
     _ATTRS,
 )
-CUMSUM = Op("cumsum", _cumsum_type, lambda x, dim: np.cumsum(x, dim), {"dim": "i64"})
+CUMSUM, CUMPROD = _scan("cumsum", np.add), _scan("cumprod", np.multiply)
+CUMMAX, CUMMIN = _scan("cummax", np.maximum), _scan("cummin", np.minimum)
+SCANS = {CUMSUM: SUM, CUMPROD: PROD, CUMMAX: MAX, CUMMIN: MIN}
+"""Each scan, and the reduction that gives its last element."""
+SEARCHSORTED = Op("searchsorted", _search_type, _search, {"right": "bool"})
 SORT = Op("sort", _sort_type, _sort, {"dim": "si32", "descending": "bool"})

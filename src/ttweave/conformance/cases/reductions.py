@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from jax import lax
 
-from ttweave.conformance.case import Case, Function, Input, Lacks, flags, integers, reals
+from ttweave.conformance.case import Case, Function, Input, Lacks, Nodes, flags, integers, reals
 from ttweave.conformance.cases.common import INTS, SHAPE, X_BF16, X, negative
 from ttweave.conformance.forge_writer import op
 
 _NEAR_ONE = reals(*SHAPE, low=0.8, high=1.2)
 _TIES = integers(*SHAPE, low=-9, high=9)
 _NO_PRODUCT, _NO_SORT = Lacks("a product over an axis"), Lacks("sorting")
+_NO_SEARCH, _NO_EXTREME = Lacks("a binary search"), Lacks("a running maximum or minimum")
 
 
 def _axis_by_axis(reduce: Function) -> Function:
@@ -32,6 +33,14 @@ def _axis_by_axis(reduce: Function) -> Function:
 def _smallest(x: Any, axes: Sequence[int], keep: bool) -> Any:
     minus_one = np.array(-1, np.float32)  # of rank 0, like the smallest of all
     return op.Multiply(_axis_by_axis(op.ReduceMax)(negative(x), axes, keep), minus_one)
+
+
+def _running_extreme(name: str, axis: int) -> Case:
+    def in_torch(x: Any) -> Any:
+        return getattr(x, name)(axis).values
+
+    in_jax = partial(getattr(lax, name), axis=axis)
+    return Case(f"{name}_axis{axis}", [X], in_jax, in_torch, _NO_EXTREME, _NO_EXTREME)
 
 
 def _every(x: Any, axes: Sequence[int], keep: bool) -> Any:
@@ -105,6 +114,11 @@ REDUCTIONS = [
            partial(torch.cumsum, dim=axis), partial(op.CumSum, dim=axis)) for axis in (0, 1, -1)),
     Case("cumsum_int", [INTS], partial(jnp.cumsum, axis=1),
          partial(torch.cumsum, dim=1, dtype=torch.int32), partial(op.CumSum, dim=1)),
+    *(Case(f"cumprod_axis{axis}", [_NEAR_ONE], partial(jnp.cumprod, axis=axis),
+           partial(torch.cumprod, dim=axis), _NO_PRODUCT,
+           Nodes(f"axis = Constant<value_int = {axis}>() y = CumProd(arg0, axis)", 26))
+      for axis in (1, 2)),
+    *(_running_extreme(name, axis) for name in ("cummax", "cummin") for axis in (1, 2)),
 ]
 
 RANKING = [
@@ -126,5 +140,8 @@ RANKING = [
     Case("argsort", [X], jnp.argsort, lambda x: x.argsort().int(), _NO_SORT),
     Case("top_k", [X], lambda x: lax.top_k(x, 5), lambda x: _with_int32(x.topk(5)), _NO_SORT),
     Case("top_k_int", [INTS], lambda x: lax.top_k(x, 5)[0], lambda x: x.topk(5).values, _NO_SORT),
+    Case("searchsorted", [reals(40), X], _NO_SEARCH,
+         lambda edges, x: torch.searchsorted(edges.sort().values, x, out_int32=True),
+         _NO_SEARCH, _NO_SEARCH),
 ]
 # fmt: on

@@ -1,9 +1,18 @@
-"""Ops that read or write at indices which are data."""
+"""Ops that read or write at indices which are data, and that find such indices.
+
+`RANK`, `TAKE` and `PUT` are ops of the graph, and each runs as a kernel of our own. They read
+elements as these are stored, so a bfloat16 NaN passes. TT-NN's gather and scatter are only in the
+binaries of earlier releases.
+"""
 
 from typing import Any
 
+import numpy as np
+
 from ttweave.canonical_ir import ops as ttir
-from ttweave.canonical_ir.types import Array
+from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.ops.movement import replaced
+from ttweave.canonical_ir.types import I32, Array, TensorType, tensor_type
 from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.evaluation import apply, flushed, like, through_core
 from ttweave.device_ir.needs import KB, SMALL_BUFFERS, Scratch, all_of_l1, if_rows_align, tile_row
@@ -14,15 +23,11 @@ from ttweave.device_ir.op import (
     Demand,
     DeviceOp,
     Format,
-    kernel_like,
     on_last_axis,
 )
 from ttweave.device_ir.program import UINT32, Instruction
 
 _COMBINERS = {"Sum": "'add'", "Prod": "'multiply'", "Invalid": None}
-
-ROW_MAJOR_EMBEDDING = kernel_like(ttir.EMBEDDING, name="row_major_embedding")
-"""An op of the graph for an embedding that leaves its rows out of tiles, so keeps every bit."""
 
 
 def _looked_up(step: Instruction, index: Array, table: Array) -> Any:
@@ -72,3 +77,44 @@ SCATTER = DeviceOp(
     ),
     scratch=all_of_l1,
 )
+
+
+def _ranked(x: Array, count: int, descending: bool, nans: str) -> Any:
+    if nans == "signed":
+        bits = x.view(f"i{x.itemsize}")
+        x = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    elif nans == "smallest" and x.dtype.kind == "f":
+        x, descending = -x, not descending
+    if count == 1 and descending:
+        return np.argmax(x, -1, keepdims=True)
+    return ttir.SORT.evaluate(x, x.ndim - 1, descending)[1][..., :count]
+
+
+RANK = Op(
+    "kernel.rank",
+    lambda x, count, descending, nans: tensor_type((*x.shape[:-1], count), I32),
+    _ranked,
+    {"count": "i64", "descending": "bool", "nans": "string"},
+)
+"""The positions of the first `count` elements in a stable sort of the last axis. `nans` are the
+"largest" or the "smallest", or are "signed" as in IEEE 754's total order, where -0 is below 0."""
+
+
+def _taken_type(x: TensorType, index: TensorType, dim: int) -> TensorType:
+    shape = tuple(map(max, x.shape, index.shape, strict=True))
+    return tensor_type(replaced(shape, dim, index.shape[dim]), x.dtype)
+
+
+def _put(x: Array, index: Array, updates: Array, dim: int, scatter_reduce_type: str) -> Any:
+    size = x.shape[dim]
+    places = np.broadcast_to(np.minimum(index.astype(np.int64), size), updates.shape)
+    spare = np.concatenate([x, x.take([0], dim)], dim)
+    written = ttir.SCATTER.evaluate(spare, places, updates, dim, scatter_reduce_type)
+    return written[(slice(None),) * dim + (slice(size),)]
+
+
+TAKE = Op("kernel.take", _taken_type, ttir.GATHER.evaluate, ttir.GATHER.attrs, moves=True)
+"""A gather whose operands broadcast off the axis."""
+
+PUT = Op("kernel.put", lambda x, *_, **__: x, _put, ttir.SCATTER.attrs)
+"""A scatter whose index broadcasts to the updates. It drops those beyond the end of the axis."""

@@ -128,11 +128,7 @@ def _running(site: Site, op: Op | None, x: Value, window: Shape, edges: Any) -> 
     if not backward and edges[axis] != (size - 1, 0):
         return None
     x = tt.flip(x, axes * backward)
-    x = (
-        tt.cumsum(x, axis)
-        if op is ops.ADD
-        else tt.scan(lambda a, b: _combine(site, [a], [b])[0], x, axis)
-    )
+    x = tt.scan(op or (lambda a, b: _combine(site, [a], [b])[0]), x, axis)
     return tt.flip(x, axes * backward)
 
 

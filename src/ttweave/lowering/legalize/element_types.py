@@ -4,7 +4,7 @@ import numpy as np
 
 from ttweave.canonical_ir import Value, known, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.op import OPS
+from ttweave.canonical_ir.op import OPS, Op
 from ttweave.canonical_ir.types import BF16, BOOL, F16, F32, F64, I32, U32, U64, DType
 from ttweave.device_ir import ops as ttnn
 from ttweave.errors import CompileError
@@ -16,9 +16,10 @@ RULES = Rules()
 
 SIGN_BIT = -(2**31)
 _CANONICAL = [op for name, op in OPS.items() if "." not in name and op.pure]
-_COMPUTING = [op for op in _CANONICAL if not op.moves and op not in (ops.TYPECAST, ops.SORT)]
+_COMPUTING = [op for op in _CANONICAL if not op.moves and op is not ops.TYPECAST]
 _COMPARISONS = (ops.EQ, ops.NE, ops.LT, ops.LE)
-_ORDERED = (ops.LT, ops.LE, ops.ARGMAX, ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN)
+_ORDERED: tuple[Op, ...] = (ops.LT, ops.LE, ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN)
+_ORDERED += (ops.CUMMAX, ops.CUMMIN, ops.SEARCHSORTED)
 GROWING = (
     ops.ADD,
     ops.SUBTRACT,
@@ -29,6 +30,7 @@ GROWING = (
     ops.SUM,
     ops.PROD,
     ops.CUMSUM,
+    ops.CUMPROD,
     ops.MATMUL,
     ops.LINEAR,
     ops.SCATTER,
@@ -61,10 +63,10 @@ def refuse_wide_constant(value: Value) -> None:
                 )
 
 
-@RULES.on(*_CANONICAL)
+@RULES.on(*_CANONICAL, ttnn.RANK)
 def wide_work_on_constants(node: Value) -> Value | None:
     """Work in 64 bits that needs no input is done here, in full, whatever its size."""
-    if not node.static or node.op in (ops.BROADCAST, ops.SORT, ops.RESULT):
+    if not node.static or node.op in (ops.BROADCAST, ops.RESULT):
         return None
     wide = any(value.dtype.bits == 64 for value in (node, *node.operands))
     return node.graph.constant(array) if wide and (array := known(node)) is not None else None

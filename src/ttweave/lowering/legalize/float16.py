@@ -18,7 +18,7 @@ from ttweave.optimize.decisions import Care, layer_numbers, tests_range, within_
 
 _OVERFLOWS_AT = 65520  # halfway from the largest float16 to 2^16
 _GROWING = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIV, ops.RECIPROCAL, ops.POW, ops.TAN}
-_GROWING |= {ops.EXP, ops.EXPM1, ops.SUM, ops.PROD, ops.CUMSUM, ops.SCATTER}
+_GROWING |= {ops.EXP, ops.EXPM1, ops.SUM, ops.PROD, ops.CUMSUM, ops.CUMPROD, ops.SCATTER}
 _GROWING |= {*WEIGHTED_SUMS, ops.LAYER_NORM, ops.RMS_NORM}
 _GROWING |= {ops.ALL_REDUCE, ops.REDUCE_SCATTER}
 

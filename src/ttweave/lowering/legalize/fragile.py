@@ -18,18 +18,21 @@ from collections.abc import Callable
 from ttweave.canonical_ir import Role, Value, ops, splat
 from ttweave.canonical_ir.graph import FOLD_LIMIT
 from ttweave.canonical_ir.op import OPS
-from ttweave.canonical_ir.types import BF16, DType
+from ttweave.canonical_ir.types import BF16
+from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.evaluation import flushed
 
 SHOWING = (ops.OUTPUT, ops.PRINT)
 
-_PICKING = {ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN, ops.RELU, ops.RELU6, ops.SORT}
+_PICKING = {ops.MAXIMUM, ops.MINIMUM, ops.MAX, ops.MIN, ops.RELU, ops.RELU6}
+_PICKING |= {ops.CUMMAX, ops.CUMMIN}
 _EXACT = _PICKING | {ops.ABS, ops.NEG, ops.SIGN, ops.FLOOR, ops.CEIL}
 _PARTIAL = {ops.SQRT, ops.RSQRT, ops.LOG, ops.LOG1P, ops.ACOS, ops.ASIN, ops.POW}
 _ARITHMETIC = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.SCATTER}
-_ARITHMETIC |= {ops.SUM, ops.MEAN, ops.PROD, ops.CUMSUM}
+_ARITHMETIC |= {ops.SUM, ops.MEAN, ops.PROD, ops.CUMSUM, ops.CUMPROD}
 _KEEPING_NAN = {op for op in OPS.values() if (op.elementwise or op.moves) and not op.collective}
-_KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.ARGMAX, ops.SOFTMAX, *_PICKING, *_ARITHMETIC}
+_KEEPING_NAN |= {ops.ARGUMENT, ops.CONSTANT, ops.SOFTMAX, *_PICKING, *_ARITHMETIC}
+_KEEPING_NAN |= {ttnn.RANK, ops.SEARCHSORTED}
 
 
 class _Stake(enum.IntEnum):
@@ -42,7 +45,7 @@ class _Stake(enum.IntEnum):
 
 def fragile_nodes(nodes: list[Value]) -> list[Value]:
     """Those floats, and the decisions that are taken on them, operands first."""
-    if BF16 not in map(element_type, nodes):
+    if all(node.type.dtype is not BF16 for node in nodes):
         return []
     after_products = _descendants(nodes, _loses_nan)
     found: dict[Value, None] = {}
@@ -51,11 +54,6 @@ def fragile_nodes(nodes: list[Value]) -> list[Value]:
         if inherits or _is_origin(node) or (node in after_products and not is_exact(node)):
             found[node] = None
     return list(found)
-
-
-def element_type(node: Value) -> DType:
-    """That of a sort is its values'."""
-    return (node.operands[0] if node.op is ops.SORT else node).type.dtype
 
 
 def unreshaped(x: Value) -> Value:
@@ -87,10 +85,13 @@ def is_state(node: Value) -> bool:
 
 def reads_uploaded_table(node: Value) -> bool:
     """Whether it looks up rows of a bfloat16 table that no kernel has touched."""
-    if node.op is not ops.EMBEDDING or node.dtype is not BF16:
-        return False
-    table = unreshaped(node.operands[1])
-    return not table.operands and not is_state(table)
+    return node.op is ops.EMBEDDING and _is_uploaded(node.operands[1])
+
+
+def _is_uploaded(x: Value) -> bool:
+    """Such a bfloat16 still has its NaNs, though TT-NN uploads them without their signs."""
+    source = unreshaped(x)
+    return x.dtype is BF16 and not source.operands and not is_state(source)
 
 
 def _keeps_its_kernel(node: Value) -> bool:
@@ -99,7 +100,7 @@ def _keeps_its_kernel(node: Value) -> bool:
 
 
 def _float_operands(node: Value) -> list[Value]:
-    return [x for x in node.operands if element_type(x).is_float]
+    return [x for x in node.operands if x.dtype.is_float]
 
 
 def _loses_nan(node: Value) -> bool:
@@ -127,14 +128,16 @@ def _descendants(nodes: list[Value], starts: Callable[[Value], bool]) -> set[Val
     """The floats for which `starts` holds, and those that are computed from them."""
     found: set[Value] = set()
     for node in nodes:
-        if (not found.isdisjoint(node.operands) or starts(node)) and element_type(node).is_float:
+        if (not found.isdisjoint(node.operands) or starts(node)) and node.dtype.is_float:
             found.add(node)
     return found
 
 
 def _decides(node: Value, after_products: set[Value]) -> bool:
-    gives_float = node in after_products or element_type(node).is_float
+    gives_float = node in after_products or node.dtype.is_float
     if gives_float and node.op not in (ops.BITCAST, ops.FLOOR, ops.CEIL):
+        return False
+    if node.op is ttnn.RANK and node.attrs["nans"] != "signed" and _is_uploaded(node.operands[0]):
         return False
     tests_for_nan = node.op in (ops.EQ, ops.NE) and node.operands[0] is node.operands[1]
     return tests_for_nan or after_products.isdisjoint(node.operands)

@@ -8,92 +8,74 @@ import numpy as np
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.movement import replaced
-from ttweave.canonical_ir.types import BF16, F32, I32
-from ttweave.lowering.legalize.element_types import refuse_wide_constant, retyped
+from ttweave.canonical_ir.types import BF16, I32
+from ttweave.device_ir import ops as ttnn
+from ttweave.kernels.indexing import is_listed
 from ttweave.optimize.driver import Rules
+from ttweave.optimize.matching import alone
 
 RULES = Rules()
 
-_GATHER_REACH = 2048  # the gather kernel scans its whole axis for each tile of indices
 _SLICE_RANK = 4
+
+
+def rows_taken(embedding: Value) -> Value:
+    """By our own kernel. A table of one column is read as a row, since tiles would pad it."""
+    index, table = embedding.operands
+    if table.shape[1] > 1:
+        taken = ttnn.TAKE(table, tt.reshape(index, (index.size, 1)), dim=0)
+    else:
+        shape = [size for size in index.shape if size > 1] or [1]
+        row = tt.reshape(table, (*[1] * (len(shape) - 1), -1))
+        taken = ttnn.TAKE(row, tt.reshape(index, shape), dim=len(shape) - 1)
+    return tt.reshape(taken, embedding.shape)
 
 
 @RULES.on(ops.EMBEDDING)
 def embedding(node: Value) -> Value | None:
-    """The kernel takes only bfloat16 tables, which hold bytes exactly."""
-    index, table = node.operands
-    rows, width = table.shape
-    if table.dtype is BF16:
-        return None
-    if table.dtype.bits <= 8:
-        looked_up = ops.EMBEDDING(index, tt.cast(table, BF16))
-        return retyped(tt.cast(looked_up, I32), node.dtype)
-    flat = tt.reshape(tt.cast(index, I32), (1, index.size))
-    if rows <= _GATHER_REACH:
-        columns = ops.GATHER(tt.transpose(table), tt.broadcast_to(flat, (width, index.size)), dim=1)
-        return tt.reshape(tt.transpose(columns), node.shape)
-    refuse_wide_constant(table)
-    bits = tt.bitcast(retyped(table, F32), I32) if table.dtype.is_float else retyped(table, I32)
-    shifts = node.graph.constant(np.arange(0, 32, 8).reshape(4, 1, 1), I32)
-    planes = tt.cast(ops.SHIFT_RIGHT(tt.unsqueeze(bits, 0), shifts) & 255, BF16)
-    starts = node.graph.constant(np.arange(4).reshape(4, 1) * rows, I32)
-    pieces = ops.EMBEDDING(flat + starts, tt.reshape(planes, (4 * rows, width)))
-    words = tt.sum(tt.cast(pieces, I32) << shifts, 0)
-    return tt.reshape(
-        retyped(tt.bitcast(words, F32) if table.dtype.is_float else words, node.dtype), node.shape
-    )
+    """TT-NN's takes only bfloat16 tables."""
+    return None if node.dtype is BF16 else rows_taken(node)
+
+
+def _unrepeated(index: Value, axis: int) -> Value:
+    """The index without what it only repeats off the axis."""
+    source = tt.unbroadcast(index)
+    return tt.broadcast_to(source, replaced(source.shape, axis, index.shape[axis]))
 
 
 @RULES.on(ops.GATHER)
-def gather(node: Value) -> Value | None:
-    """The kernel works on the last axis; a long one is looked up as a table instead."""
-    (x, index), axis = node.operands, node.attrs["dim"]
-    if x.shape[axis] == 1:
-        return tt.broadcast_to(x, node.shape)
-    if x.shape[axis] > _GATHER_REACH:
-        if tt.unbroadcast(index).size == index.shape[axis]:
-            rows = tt.moveaxis(x, axis, 0)
-            taken = ops.EMBEDDING(
-                tt.reshape(tt.unbroadcast(index), [-1]), tt.reshape(rows, (rows.shape[0], -1))
-            )
-            return tt.moveaxis(tt.reshape(taken, (-1, *rows.shape[1:])), 0, axis)
-        places = [index if a == axis else tt.iota(x.graph, index.shape, a) for a in range(x.rank)]
-        table = tt.reshape(x, (x.size, 1))
-        return tt.reshape(ops.EMBEDDING(tt.linear_index(places, x.shape), table), node.shape)
-    if axis == x.rank - 1:
-        return None
-    moved = (tt.transpose(operand, axis, -1) for operand in node.operands)
-    return tt.transpose(ops.GATHER(*moved, dim=x.rank - 1), axis, -1)
-
-
-def _has_repeats(index: Value, axis: int) -> bool:
-    source = tt.unbroadcast(index)
-    if source.op is not ops.CONSTANT or source.shape[axis] != index.shape[axis]:
-        return index.shape[axis] > 1
-    return not np.diff(np.sort(source.attrs["value"].array, axis), axis=axis).all()
+def gather(node: Value) -> Value:
+    x, index = node.operands
+    return ttnn.TAKE(x, _unrepeated(index, node.attrs["dim"]), **node.attrs)
 
 
 @RULES.on(ops.SCATTER)
-def scatter(node: Value) -> Value | None:
-    """The kernel works on the last axis, in order, and cannot take a maximum or a minimum."""
+def scatter(node: Value) -> Value:
     (x, index, updates), axis = node.operands, node.attrs["dim"]
-    combine = node.attrs["scatter_reduce_type"]
     if index.shape[axis] == 1:  # one entry of a cache, say
         hit = tt.equal(tt.iota(x.graph, x.shape, axis, index.dtype), index)
-        return tt.where(hit, _COMBINE[combine](x, updates), x)
-    if combine in ("max", "min"):
-        updates = _COMBINE[combine](tt.take_along_axis(x, index, axis), updates)
-        if _has_repeats(index, axis):  # the last write wins, so the best goes last
-            rising = updates if combine == "max" else -updates if x.dtype.is_float else ~updates
-            order = tt.sort(rising, axis)[1]
-            index, updates = (tt.take_along_axis(t, order, axis) for t in (index, updates))
-        return tt.put_along_axis(x, index, updates, axis)
-    if x.dtype is BF16 and combine != "invalid":  # the kernel truncates after each step
-        return tt.cast(node.op(tt.widened(x), index, tt.widened(updates), **node.attrs), BF16)
-    if axis == x.rank - 1:
+        return tt.where(hit, _COMBINE[node.attrs["scatter_reduce_type"]](x, updates), x)
+    if is_listed((listed := _unrepeated(index, axis)).shape, updates.shape, axis):
+        index = listed
+    return ttnn.PUT(x, index, updates, **node.attrs)
+
+
+@RULES.on(ops.SLICE)
+def spare_place(node: Value) -> Value | None:
+    """A frontend sends a write that is out of range to padding, which it then cuts off. The kernel
+    drops such a write by itself."""
+    (written,) = node.operands
+    if written.op is not ttnn.PUT or not alone(written):
         return None
-    moved = (tt.transpose(operand, axis, -1) for operand in node.operands)
-    return tt.transpose(node.op(*moved, **node.attrs | {"dim": x.rank - 1}), axis, -1)
+    padded, *rest = written.operands
+    if padded.op is not ops.CONCAT and (
+        padded.op is not ops.PAD or any(padded.attrs["padding"][::2])
+    ):
+        return None
+    x, axis = padded.operands[0], written.attrs["dim"]
+    is_padded = padded.shape == replaced(x.shape, axis, padded.shape[axis])
+    is_cut = node.attrs["ends"] == node.shape == x.shape
+    return ttnn.PUT(x, *rest, **written.attrs) if is_padded and is_cut else None
 
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {

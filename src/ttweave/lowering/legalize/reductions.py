@@ -1,19 +1,22 @@
-"""Reductions, scans and sorting. A kernel of our own reduces along the last axis."""
+"""Reductions and scans. Kernels of our own work along the last axis."""
 
 import math
-import operator
 from itertools import groupby
+
+import numpy as np
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import BF16, F32, F64, I32, U32
+from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.ops.reduction import SCANS
+from ttweave.canonical_ir.types import BF16, F64, I32
 from ttweave.device_ir import ops as ttnn
-from ttweave.lowering.legalize.element_types import SIGN_BIT, refuse_wide_constant, retyped
+from ttweave.kernels.vector_ops import REDUCTIONS
 from ttweave.optimize.driver import Rules
 
 RULES = Rules()
 
-_PAIRS_AT_ONCE = 1 << 22
+_LONG_ROW, _FEW_ROWS, _BLOCK = 1 << 14, 32, 512  # of a scan that would leave most cores idle
 
 
 def _runs(axes: tuple[int, ...], shape: tuple[int, ...]) -> list[list[int]]:
@@ -65,84 +68,28 @@ def along_columns(node: Value) -> Value | None:
     return tt.reshape(node.op(rows, dim_arg=(rows.rank - 1,), keep_dim=True), node.shape)
 
 
-def _flipped(bits: Value) -> Value:
-    """Turns a float's bits into integers that order as the floats do."""
-    return tt.where(bits < 0, bits ^ I32.highest, bits)
-
-
-def sort_key(x: Value) -> Value:
-    """int32 in the order of `x`, with NaN as the largest."""
-    if not x.dtype.is_float:
-        refuse_wide_constant(x)
-        return retyped(x, I32) ^ SIGN_BIT if x.dtype is U32 else retyped(x, I32)
-    x = retyped(x, F32)
-    key = tt.where(tt.isnan(x), 0x7FC00000, _flipped(tt.bitcast(x, I32)))
-    return tt.where(tt.equal(x, 0), 0, key)
-
-
-@RULES.on(ops.ARGMAX)
-def argmax(node: Value) -> Value | None:
-    """The kernel skips NaN, and wants the last axis."""
-    (x,), (axis,) = node.operands, node.attrs["dim_arg"]
-    if x.dtype in (BF16, I32) and math.prod(x.shape[axis + 1 :]) == 1:
-        return None
-    rows = tt.moveaxis(x if x.dtype is BF16 else sort_key(x), axis, -1)
-    return tt.reshape(tt.argmax(rows, -1, keep=True), node.shape)
-
-
-@RULES.on(ops.CUMSUM)
-def cumsum(node: Value) -> Value | None:
-    if node.dtype is not F32:
-        return None
+@RULES.on(*SCANS)
+def scan_along_rows(node: Value) -> Value | None:
+    """The kernel works on the last axis, and gives a core four rows."""
     (x,), axis = node.operands, node.attrs["dim"]
-    if x.rank > 1 and axis == x.rank - 1:  # float32 joins exactly only off the last axis
-        return tt.transpose(tt.scan(operator.add, tt.transpose(x), axis - 1))
-    return tt.reshape(
-        tt.scan(operator.add, tt.unsqueeze(x, 1) if x.rank == 1 else x, axis), x.shape
-    )
-
-
-@RULES.on(ops.RESULT)
-def sort(node: Value) -> Value | None:
-    """TT-NN's sort takes only 16-bit keys."""
-    both = node.operands[0]
-    if both.op is not ops.SORT:
+    size = x.shape[axis]
+    if node.dtype is F64:
         return None
-    (x,), axis = both.operands, both.attrs["dim"]
-    key = tt.moveaxis(~sort_key(x) if both.attrs["descending"] else sort_key(x), axis, -1)
-    rows = tt.reshape(key, (-1, key.shape[-1]))
-    order = _by_counting(rows) if rows.size * rows.shape[1] <= _PAIRS_AT_ONCE else _bitonic(rows)
-    order = tt.moveaxis(tt.reshape(order, key.shape), -1, axis)
-    return order if node.attrs["index"] else tt.take_along_axis(x, order, axis)
+    if math.prod(x.shape[axis + 1 :]) > 1:
+        return tt.transpose(node.op(tt.transpose(x, axis, -1), dim=x.rank - 1), axis, -1)
+    if size < _LONG_ROW or x.size // size > _FEW_ROWS:
+        return None
+    rows = tt.reshape(tt.widened(x), (-1, size))
+    return tt.cast(tt.reshape(_scan_in_blocks(node.op, rows), x.shape), x.dtype)
 
 
-def _precedes(key: Value, place: Value, other_key: Value, other_place: Value) -> Value:
-    return (key < other_key) | (tt.equal(key, other_key) & (place < other_place))
-
-
-def _by_counting(rows: Value) -> Value:
-    """Each element's rank is the number of those that precede it."""
-    places = tt.iota(rows.graph, rows.shape, 1)
-    others, own = ([tt.unsqueeze(x, axis) for x in (rows, places)] for axis in (2, 1))
-    return tt.put_along_axis(places, tt.count(_precedes(*others, *own), 1), places, 1)
-
-
-def _bitonic(rows: Value) -> Value:
-    """Batcher's sorting network. Each stage meets every element with the one `reach` away."""
-    keys = _padded_to_power_of_two(rows, 1, I32.highest)
-    size = keys.shape[1]
-    places, position = tt.iota(rows.graph, keys.shape, 1), tt.iota(rows.graph, (1, size), 1)
-    for run in (2**n for n in range(1, size.bit_length())):
-        for reach in (run >> n for n in range(1, run.bit_length())):
-            lower = tt.equal(position & reach, 0)
-            other_keys, other_places = (
-                tt.where(lower, _rolled(x, reach), _rolled(x, size - reach)) for x in (keys, places)
-            )
-            wants_smaller = tt.equal(lower, tt.equal(position & run, 0))
-            keep = tt.equal(_precedes(keys, places, other_keys, other_places), wants_smaller)
-            keys, places = tt.where(keep, keys, other_keys), tt.where(keep, places, other_places)
-    return tt.slice_axis(places, 1, 0, rows.shape[1])
-
-
-def _rolled(x: Value, by: int) -> Value:
-    return tt.concat(tt.split(x, [by, x.shape[1] - by], 1)[::-1], 1)
+def _scan_in_blocks(scan: Op, rows: Value) -> Value:
+    """Each block is scanned as a row of its own, and then takes in the blocks before it."""
+    count, size = rows.shape
+    blocks = scan(tt.reshape(tt.pad_axis(rows, 1, 0, -size % _BLOCK), (count, -1, _BLOCK)), dim=2)
+    totals = ttnn.TAKE(blocks, tt.full(rows.graph, (1, 1, 1), _BLOCK - 1, I32), dim=2)
+    combine, neutral = REDUCTIONS[SCANS[scan].name, rows.dtype.name]
+    start = np.uint32(neutral).view(rows.dtype.numpy).item()
+    before = scan(tt.pad_axis(totals, 1, 1, -1, start), dim=1)
+    whole = tt.reshape(combine(before, blocks), (count, -1))
+    return tt.slice_axis(whole, 1, 0, size)

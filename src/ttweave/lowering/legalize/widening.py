@@ -10,7 +10,6 @@ from ttweave.device_ir import ops as ttnn
 from ttweave.lowering.legalize.element_types import retyped
 from ttweave.lowering.legalize.fragile import (
     SHOWING,
-    element_type,
     fragile_nodes,
     is_exact,
     is_state,
@@ -18,6 +17,7 @@ from ttweave.lowering.legalize.fragile import (
     reads_uploaded_table,
     unreshaped,
 )
+from ttweave.lowering.legalize.indexing import rows_taken
 from ttweave.optimize.driver import repoint, substitute_all
 
 
@@ -27,7 +27,7 @@ def widen_fragile(graph: Graph) -> set[Value]:
     nodes = [
         node
         for node in fragile_nodes(live)
-        if node.op is not ops.RESHAPE and BF16 in map(element_type, (node, *node.operands))
+        if node.op is not ops.RESHAPE and any(x.dtype is BF16 for x in (node, *node.operands))
     ]
     if not nodes:
         return set()
@@ -52,7 +52,7 @@ class _Widening:
     def wide(self, x: Value) -> Value:
         if x.op is ops.RESHAPE:
             return tt.reshape(self.wide(unreshaped(x)), x.shape)
-        return self.widened.get(x) or (retyped(x, F32) if element_type(x) is BF16 else x)
+        return self.widened.get(x) or (retyped(x, F32) if x.dtype is BF16 else x)
 
     def is_held_wide(self, node: Value) -> bool:
         """State and looked-up rows are exact in bfloat16, until a kernel reads them."""
@@ -65,17 +65,15 @@ class _Widening:
         if is_state(node):
             self.widened[node] = _rounded(retyped(node, F32))  # unlike TT-NN's cast, it keeps a NaN
         elif self.looks_up(node):
-            rows = self.replacements[node] = ttnn.ROW_MAJOR_EMBEDDING(*node.operands)
-            self.widened[node] = _from_upper_half(ttnn.BITCAST(rows, dtype=U16))
+            rows = self.replacements[node] = rows_taken(node)  # TT-NN's would lose a NaN in tiles
+            self.widened[node] = _rounded(retyped(rows, F32))
         elif node.op is ops.SOFTMAX and node.dtype is BF16:
             largest = tt.max(node.operands[0], node.attrs["dimension"], keep=True)
             self.widened[node] = tt.where(tt.isfinite(largest), retyped(node, F32), math.nan)
         elif not node.operands:
             self.widened[node] = retyped(node, F32)
-        elif element_type(node) is not BF16:
+        elif node.dtype is not BF16:
             self.replacements[node] = self.computed(node)
-        elif node.op is ops.SORT:
-            self.widened[node] = self.computed(node)
         else:
             result = self.computed(node)
             # A result is rounded as it is read, on the host.

@@ -8,11 +8,20 @@ from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import signature
 from ttweave.lowering.compilation import Compilation
 from ttweave.lowering.programs import without_dead_code
-from ttweave.lowering.selection import collectives, movement, neural, pointwise, windows
+from ttweave.lowering.selection import collectives, generated, movement, neural, pointwise, windows
 from ttweave.lowering.selection.forms import Emitter, constants_fit_the_binary
 from ttweave.lowering.selection.table import SELECTORS
 
-__all__ = ["SELECTORS", "collectives", "movement", "neural", "pointwise", "select", "windows"]
+__all__ = [
+    "SELECTORS",
+    "collectives",
+    "generated",
+    "movement",
+    "neural",
+    "pointwise",
+    "select",
+    "windows",
+]
 
 
 def select(c: Compilation) -> None:

@@ -7,7 +7,7 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT16, INT32, UINT32, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, UINT32, Spec, Tensor
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.pointwise import broadcast, merged_axes
 from ttweave.lowering.selection.table import PRECISE, selects
@@ -115,7 +115,7 @@ def as_rows(value: Value) -> Shape:
     return value.size // value.shape[-1], value.shape[-1]
 
 
-@selects(ttir.EMBEDDING, ops.ROW_MAJOR_EMBEDDING)
+@selects(ttir.EMBEDDING)
 def embedding(e: Emitter, node: Value) -> Tensor:
     index, table = node.operands
     form = e.existing(index)
@@ -123,24 +123,7 @@ def embedding(e: Emitter, node: Value) -> Tensor:
     shape = (index.size // tokens, tokens)
     tiled = bool(form and form.tiled and form.shape == shape)
     inputs = [e.need(index, shape, UINT32, tiled=tiled), e.need(table, tiled=False)]
-    rows = Spec((*shape, table.shape[1]), BFLOAT16, node.op is ttir.EMBEDDING)
-    return e.emit(ops.EMBEDDING, inputs, rows)
-
-
-@selects(ttir.GATHER)
-def gather(e: Emitter, node: Value) -> Tensor:
-    x, index = node.operands
-    inputs = [e.need(x, as_rows(x)), e.need(index, as_rows(index), UINT32)]
-    return e.emit(ops.GATHER, inputs, Spec(as_rows(node), inputs[0].spec.storage), dim=1)
-
-
-@selects(ttir.SCATTER)
-def scatter(e: Emitter, node: Value) -> Tensor:
-    storage = e.storage(node.operands[0])
-    pairs = zip(node.operands, (storage, INT32, storage), strict=True)
-    inputs = [e.need(operand, as_rows(operand), kind, tiled=False) for operand, kind in pairs]
-    combine = node.attrs["scatter_reduce_type"].title()
-    return e.emit(ops.SCATTER, inputs, inputs[0].spec, dim=1, scatter_reduce_type=combine)
+    return e.emit(ops.EMBEDDING, inputs, Spec((*shape, table.shape[1]), BFLOAT16))
 
 
 _REDUCTIONS = {
@@ -169,17 +152,3 @@ def reduction(e: Emitter, node: Value) -> Tensor:
     spec = source.spec._replace(shape=replaced(shape, axis, 1))
     attrs = {"dim_arg": (axis,), "keep_dim": True, "compute_config": PRECISE}
     return e.emit(_REDUCTIONS[node.op], [source], spec, **attrs)
-
-
-@selects(ttir.ARGMAX)
-def argmax(e: Emitter, node: Value) -> Tensor:
-    (x,) = node.operands
-    rows = e.need(x, (node.size, x.size // node.size), tiled=False)
-    return e.emit(ops.ARGMAX, [rows], Spec((node.size, 1), UINT32, False), dim=1, keep_dim=True)
-
-
-@selects(ttir.CUMSUM)
-def cumsum(e: Emitter, node: Value) -> Tensor:
-    shape, axis = _around(node, node.attrs["dim"], node.attrs["dim"])
-    x = e.need(node.operands[0], shape)
-    return e.emit(ops.CUMSUM, [x], x.spec, dim=axis)

@@ -9,7 +9,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, UINT16, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, Spec, Tensor
 from ttweave.kernels import vector_regions
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
 from ttweave.lowering.selection.table import selects
@@ -93,13 +93,6 @@ def elementwise(e: Emitter, node: Value) -> Tensor:
 def cast(e: Emitter, node: Value) -> Tensor:
     inputs, shape = _inputs(e, node, node.shape, [natural_storage(node.operands[0].dtype)])
     return e.emit(ops.TYPECAST, inputs, Spec(shape, natural_storage(node.dtype)))
-
-
-@selects(ops.BITCAST.kernel)
-def bits_of_rows(e: Emitter, node: Value) -> Tensor:
-    """Of an embedding's rows, before they are put in tiles."""
-    rows = next(iter(e.held[node.operands[0]].forms.values()))
-    return e.emit(ops.BITCAST, [rows], rows.spec._replace(storage=UINT16))
 
 
 def storage_at_hand(e: Emitter, x: Value) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir.op import Op
+from ttweave.canonical_ir.ops.reduction import SCANS
 
 
 class Split(NamedTuple):
@@ -110,7 +111,7 @@ def _reverse(node: Value, _: int, split: Split) -> Plan | None:
     return _alike(node, split, split.axis not in node.attrs["dimensions"])
 
 
-@_on(ops.CUMSUM, ops.SORT, ops.SCATTER, ops.SOFTMAX)
+@_on(*SCANS, ops.SORT, ops.SCATTER, ops.SOFTMAX)
 def _along_one_axis(node: Value, _: int, split: Split) -> Plan | None:
     return _alike(node, split, split.axis != node.attrs.get("dim", node.attrs.get("dimension")))
 
@@ -118,6 +119,13 @@ def _along_one_axis(node: Value, _: int, split: Split) -> Plan | None:
 @_on(ops.GATHER)
 def _gather(node: Value, position: int, split: Split) -> Plan | None:
     if split.axis != node.attrs["dim"]:
+        return _alike(node, split)
+    return _only(node, 1, split) if position == 1 else None
+
+
+@_on(ops.SEARCHSORTED)
+def _search(node: Value, position: int, split: Split) -> Plan | None:
+    if split.axis < node.operands[0].rank - 1:
         return _alike(node, split)
     return _only(node, 1, split) if position == 1 else None
 

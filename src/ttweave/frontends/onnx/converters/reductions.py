@@ -1,10 +1,9 @@
 """Reductions, running totals and ranking."""
 
 import math
-import operator
 from collections.abc import Callable
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I64
 from ttweave.frontends.onnx.registry import Ints, converts
@@ -101,7 +100,7 @@ def cumulative_sum(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0)
 @converts("CumProd")
 def cumulative_product(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Value:
     def products(x: Value) -> Value:
-        return tt.cast(tt.scan(operator.mul, tt.widened(x), axis), x.dtype)
+        return tt.cast(tt.scan(ops.MULTIPLY, tt.widened(x), axis), x.dtype)
 
     return _running(products, x, axis, 1, exclusive, reverse)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttweave.canonical_ir import Operand, Value, known
+from ttweave.canonical_ir import Operand, Value, known, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, I32, I64, U8
@@ -276,14 +276,13 @@ def searchsorted(
     edges: Value, x: Operand, *, out_int32: bool, right: bool, side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:  # fmt: skip
-    """Counts the edges that come before each value, which needs no `sorter`."""
     if sorter:
-        _along(edges, -1, sorter)
+        edges = tt.take_along_axis(edges, _along(edges, -1, sorter), -1)
     edges, values = promoted(edges, x)
-    edges = tt.unsqueeze(edges, -2) if edges.rank > 1 else edges
-    column = tt.unsqueeze(values, -1)
-    after = edges > column if right or side == "right" else edges >= column
-    return tt.cast(tt.count(~after, -1), I32 if out_int32 else I64)
+    dtype = I32 if out_int32 else I64
+    if not edges.shape[-1]:
+        return tt.full_like(values, 0, dtype)
+    return tt.cast(ops.SEARCHSORTED(edges, values, right=bool(right or side == "right")), dtype)
 
 
 converts("bucketize")(lambda x, edges, **options: searchsorted(edges, x, **options))

@@ -1,15 +1,15 @@
 """Reductions, scans, sorting and distances. An empty list of axes means all of them."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import BOOL, I32, I64, U8, DType
 from ttweave.frontends.torch.aten.pointwise import sub
 from ttweave.frontends.torch.aten.promotion import convert, floating, promoted
@@ -114,20 +114,20 @@ def cumsum(x: Value, dim: int, *, dtype: DType | None) -> Value:
 @converts("cumprod")
 def cumprod(x: Value, dim: int, *, dtype: DType | None) -> Value:
     x = _accumulated(x, dtype)
-    return tt.cast(tt.scan(operator.mul, tt.widened(x), dim), x.dtype) if x.rank else x
+    return tt.cast(tt.scan(ops.MULTIPLY, tt.widened(x), dim), x.dtype) if x.rank else x
 
 
-def _running(best: Reduction, x: Value, dim: int) -> tuple[Value, Value]:
+def _running(best: Op, x: Value, dim: int) -> tuple[Value, Value]:
     """The running extreme, and where it was last seen."""
     line = at_least_1d(x)
-    values = tt.scan(best, line, dim)
+    values = tt.cast(tt.scan(best, tt.cast(line, I32) if x.dtype.is_bool else line, dim), x.dtype)
     here = tt.equal(line, values) | tt.isnan(line)
-    places = tt.scan(tt.maximum, tt.where(here, tt.iota(x.graph, line.shape, dim), 0), dim)
+    places = tt.scan(ops.MAXIMUM, tt.where(here, tt.iota(x.graph, line.shape, dim), 0), dim)
     return tt.reshape(values, x.shape), tt.reshape(tt.cast(places, I64), x.shape)
 
 
-converts("cummax")(partial(_running, tt.maximum))
-converts("cummin")(partial(_running, tt.minimum))
+converts("cummax")(partial(_running, ops.MAXIMUM))
+converts("cummin")(partial(_running, ops.MINIMUM))
 
 
 @converts("diff")

@@ -1,10 +1,9 @@
 """Reductions, scans and sorting."""
 
 import math
-import operator
 from collections.abc import Callable
 
-from ttweave.canonical_ir import Value
+from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.op import require
 from ttweave.canonical_ir.types import BOOL, TensorType
@@ -65,7 +64,23 @@ def cumsum(x: Value, *, result: TensorType | None, dim: int, exclusive: bool = F
 
 @converts("cumprod")
 def cumprod(x: Value, *, result: TensorType, dim: int) -> Value:
-    return tt.scan(operator.mul, tt.widened(_number(x, result)), dim)
+    return tt.scan(ops.MULTIPLY, tt.widened(_number(x, result)), dim)
+
+
+@converts("cummax")
+def cummax(x: Value, *, dim: int) -> Value:
+    """This op and the next two are our own."""
+    return tt.scan(ops.MAXIMUM, x, dim)
+
+
+@converts("cummin")
+def cummin(x: Value, *, dim: int) -> Value:
+    return tt.scan(ops.MINIMUM, x, dim)
+
+
+@converts("searchsorted")
+def searchsorted(edges: Value, values: Value, *, right: bool = False) -> Value:
+    return ops.SEARCHSORTED(edges, values, right=right)
 
 
 @converts("sort")
