@@ -64,9 +64,9 @@ def test_a_bfloat16_scatter_rounds_once(device):
 
     def counted(x, index, ones):
         table, updates = x @ x, ones @ x
-        return table.at[index].add(updates), table.T.at[:, index].add(updates.T)
+        return table.at[index].add(updates), table.T.at[:, index].add(updates.T), table[:, index]
 
-    arrays = np.eye(33, dtype=BF16), indices(1300, 3), np.ones((1300, 33), BF16)
+    arrays = np.eye(2, dtype=BF16), indices(603, 2), np.ones((603, 2), BF16)
     expected = jax.jit(counted)(arrays[0].astype(F32), arrays[1], arrays[2].astype(F32))
     results = ttweave.compile(counted, *arrays).load(device).run(*arrays)
     for actual, wanted in zip(results, expected, strict=True):
