@@ -15,6 +15,8 @@ _DTYPE_NAMES = {
     **{name.replace("ui", "u"): dtype for name, dtype in DTYPES.items()},
 }
 
+PRECISIONS = ("source", "highest", "tf32", "bf16", "bfp8")
+
 
 class InputSpec(NamedTuple):
     """What `--input` says of one input. Without a `dtype`, the model's own holds."""
@@ -50,6 +52,11 @@ class Options:
     donated: frozenset[int] = frozenset()
     """The positions of the arguments whose place the next call gives to a result of this one."""
 
+    @property
+    def narrows(self) -> bool:
+        """Whether activations are to be bfloat16."""
+        return self.precision in ("bf16", "bfp8")
+
     def for_each_call(self, caller: str) -> Options:
         """Refuses what means nothing where the sizes are those of each call."""
         if self.sizes or self.pad:
@@ -62,7 +69,7 @@ class Options:
 
 _CHOICES = {
     "opt_level": (0, 1, 2),
-    "precision": ("source", "bf16", "bfp8"),
+    "precision": PRECISIONS,
     "arch": ("blackhole", "wormhole"),
     "embed_trace": (False, True),
 }

@@ -8,6 +8,7 @@ from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.lowering import (
     checks,
     legalize,
+    lost_nans,
     mesh,
     overflow,
     planning,
@@ -34,7 +35,7 @@ def _planning(c: Compilation) -> bool:
 
 
 def _narrowing(c: Compilation) -> bool:
-    return c.options.precision != "source"
+    return c.options.narrows
 
 
 class Pass(NamedTuple):
@@ -117,6 +118,11 @@ LEGALISATION = [
         checks.place_checks,
     ),
     Pass(
+        "guard-nans",
+        "The host looks for each NaN of an argument that one of TT-NN's matmuls would lose.",
+        lost_nans.guard_nans,
+    ),
+    Pass(
         "localise",
         "Arguments and results are one chip's parts, and collectives cut between tiles.",
         lambda c: c.use(mesh.local_graph(c.graph)),
@@ -161,7 +167,7 @@ LEGALISATION = [
     Pass(
         "legalise",
         "Each node is right as one TT-NN kernel, or as part of a kernel of our own.",
-        lambda c: legalize.legalize(c.graph, fuse=_optimising(c)),
+        lambda c: legalize.legalize(c.graph, fuse=_optimising(c), by_digits=c.digits > 0),
     ),
     Pass(
         "fuse-regions",

@@ -41,8 +41,8 @@ CACHE_UPDATE = """func.func @main(%cache: tensor<1x2x32x32xbf16>, %new: tensor<1
 }"""
 
 
-def dense(scale=1):
-    return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)), X)
+def dense(scale=1, **options):
+    return ttweave.compile(lambda x: jnp.tanh(x @ (MATRIX * scale)), X, **options)
 
 
 TOY = parse_schema(
@@ -151,7 +151,8 @@ def test_a_failed_save_leaves_the_old_pair(failure, tmp_path, monkeypatch):
 
 def test_a_write_that_really_fails_leaves_the_old_pair(tmp_path):
     before = {path: path.read_bytes() for path in dense().save(tmp_path / "model.ttnn")}
-    newer, limits = dense(2), resource.getrlimit(resource.RLIMIT_FSIZE)
+    newer = dense(2, precision="tf32")  # without kernels, it is smaller than its weights
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for room in (100, len(newer.binary)):  # for neither file, and for the binary alone
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
         try:

@@ -130,7 +130,9 @@ def test_the_host_rounds_to_the_stored_type():
 
 @pytest.mark.mock
 def test_check_names_the_op_that_ttnn_refuses(tmp_path):
-    executable = ttweave.compile(lambda a, b: a @ b.T, *sample((2, 2, 20), np.float32))
+    executable = ttweave.compile(
+        lambda a, b: a @ b.T, *sample((2, 2, 20), np.float32), precision="tf32"
+    )
     left = executable.module.entry.inputs[0]
     left.spec = left.spec._replace(shape=(2, 40))
     executable.module.entry.arguments[0].shape = (2, 40)

@@ -80,9 +80,12 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_a_chain_keeps_one_sharding_and_its_values(name, dtype, device):
     network, shape, scheme = CHAINS[name]
-    executable = assert_like_jax(network, image(shape, dtype), device=device, tolerance=0)
+    options = {"precision": "tf32"} if dtype is F32 else {}  # our own matmuls take no shards
+    executable = assert_like_jax(
+        network, image(shape, dtype), device=device, tolerance=0, **options
+    )
     assert scheme in schemes(executable)
-    assert not schemes(ttweave.compile(network, image(shape, dtype), opt_level=1))
+    assert not schemes(ttweave.compile(network, image(shape, dtype), opt_level=1, **options))
 
 
 def test_infinities_in_the_padding_of_a_shard_reach_no_result(device):

@@ -1,3 +1,4 @@
+// OPTIONS: {"precision": "tf32"}
 // CHECK: "ttnn.exp"(%0)
 // CHECK: "ttnn.deallocate"(%0)
 // CHECK-NOT: "ttnn.deallocate"(%arg0)

@@ -12,8 +12,8 @@ from ttweave.cli import main
 from ttweave.tools.folding import fold
 
 
-def inspected(function, x, folder):
-    ttweave.compile(function, x).save(folder / "model.ttnn")
+def inspected(function, x, folder, **options):
+    ttweave.compile(function, x, **options).save(folder / "model.ttnn")
     arguments = ["inspect", str(folder / "model.ttnn"), "--html", str(folder / "page.html")]
     return CliRunner().invoke(main, arguments).stdout, (folder / "page.html").read_text()
 
@@ -29,7 +29,9 @@ def test_signature_counts_and_folded_layers(tmp_path):
 
 
 def test_memory_follows_allocation_and_release(tmp_path):
-    inspected(lambda x: jnp.exp(jnp.tanh(x) @ x), sample((32, 32), np.float32), tmp_path)
+    inspected(
+        lambda x: jnp.exp(jnp.tanh(x) @ x), sample((32, 32), np.float32), tmp_path, precision="tf32"
+    )
     steps = ttweave.inspect(tmp_path / "model.ttnn").steps
     assert [(step.l1, step.dram) for step in steps] == [(4096, 0), (8192, 0), (4096, 4096)]
 

@@ -77,14 +77,16 @@ def test_a_fault_in_a_fused_lowering_is_found_with_errors_carried(tmp_path, monk
 
     silu = ttnn.fused_activation("silu")
     monkeypatch.setattr(ttnn, "fused_activation", lambda _: silu)
-    report = ttweave.verify(model, sample((1, 8, 8, 32), np.float32), reproducer=tmp_path)
+    report = ttweave.verify(
+        model, sample((1, 8, 8, 32), np.float32), reproducer=tmp_path, precision="tf32"
+    )
     assert report.alone is None
     assert (report.carried.op, report.stage) == ("ttir.relu", "lowering, or on the device")
     reproducer = (tmp_path / "op.ttir").read_text()
     assert reproducer.count("ttir.conv2d") == 1
     assert "ttir.sin" not in reproducer
     inputs = dict(np.load(tmp_path / "inputs.npz"))
-    assert not ttweave.verify(tmp_path / "op.ttir", inputs=inputs).agrees
+    assert not ttweave.verify(tmp_path / "op.ttir", inputs=inputs, precision="tf32").agrees
 
 
 def test_a_fault_of_the_optimiser_is_named(monkeypatch):

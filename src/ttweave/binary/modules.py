@@ -27,7 +27,7 @@ from ttweave.binary.ttnn_schema import SCHEMA
 from ttweave.binary.validation import check_module
 from ttweave.canonical_ir.mesh import MAX_CHIPS, ONE_CHIP, Mesh
 from ttweave.canonical_ir.types import DTYPES
-from ttweave.device_ir.host_checks import ARGUMENT, Check, Step, index_message
+from ttweave.device_ir.host_checks import ARGUMENT, Check, NanChecks, Step, index_message
 from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import (
     HOST,
@@ -143,6 +143,7 @@ def _signature(program: Program) -> dict[str, Any]:
         "results": list(map(_port_fields, program.results)),
         "steps": program.steps,
         "checks": program.checks,
+        "nan_checks": program.nan_checks,
     } | ({"entry_point": program.entry_point, "sizes": program.sizes} if named else {})
 
 
@@ -213,6 +214,8 @@ class _Decoder:
             signature.get("entry_point", MAIN),
             signature.get("sizes", {}),
         )
+        refused, steps, tested = signature.get("nan_checks", NanChecks())
+        entry.nan_checks = NanChecks(refused, [Step(*step) for step in steps], tested)
         return entry
 
 

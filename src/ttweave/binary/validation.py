@@ -62,12 +62,15 @@ def _check_port(port: Port, tensors: list[Tensor], module: Module) -> None:
 def _check_host_checks(program: Program) -> None:
     names = {port.name for port in program.arguments}
     types = {dtype.numpy_name: dtype for dtype in DTYPES.values()}
-    for number, step in enumerate(program.steps):
+    refused, nan_steps, tested = program.nan_checks
+    for number, step in (*enumerate(program.steps), *enumerate(nan_steps)):
         _require(step.function == ARGUMENT or step.function in HOST_FUNCTIONS, "an unknown step")
         # Asking for the NumPy type is also what makes the name bfloat16 known to NumPy.
         _require(step.dtype in types and types[step.dtype].numpy.itemsize, "bad type")
         _require(all(type(n) is int and 0 <= n < number for n in step.operands), "no such step")
-    _require(names.issuperset(arguments_read(program.steps)), "a check reads no argument")
+    read = {*refused, *arguments_read([*program.steps, *nan_steps])}
+    _require(names.issuperset(read), "a check reads no argument")
+    _require(all(type(n) is int and 0 <= n < len(nan_steps) for n in tested), "no such step")
     for *fields, location in program.checks:
         _require(_are(fields, int, int, int, str) and _are(location, str, str), "bad check")
     _require(all(0 <= check.step < len(program.steps) for check in program.checks), "no such step")

@@ -193,6 +193,8 @@ class Graph:
         self.table: dict[tuple[object, ...], Value] = {}
         self.fresh: list[Value] = []
         self.mesh: Mesh = ONE_CHIP
+        self.highest_precision = False
+        """Whether the source asks for all of float32's digits in some matmul or convolution."""
         self.cuts: dict[Value, Cuts] = {}
         self.notes: list[tuple[str, Location]] = []  # for `inspect`
         self.compiled_in: set[str] = set()
@@ -315,6 +317,7 @@ class Graph:
         the plain copy of each node that has operands."""
         other = Graph(self.name)
         other.mesh, other.notes, other.compiled_in = self.mesh, list(self.notes), self.compiled_in
+        other.highest_precision = self.highest_precision
         copies: dict[Value, Value] = {}
         for argument in self.arguments:
             copy = copies[argument] = Value(other, ops.ARGUMENT, (), argument.attrs, argument.type)

@@ -48,6 +48,7 @@ _IMPLIED: dict[Op, Callable[[Value], dict[str, str]]] = {
     ops.SORT: lambda _: {"stable": "true"},
     ops.MAX_POOL2D: lambda _: {"ceil_mode": "false"},
 }
+HIGHEST_PRECISION = "ttweave.highest_precision"
 
 
 def print_graph(graph: Graph, *, locations: bool = True, stand_ins: bool = True) -> str:
@@ -122,10 +123,11 @@ def _function(
         f"{names[a]}: {a.type if private else _argument(a)}" for a in graph.arguments
     )
     head = f"func.func {'private ' * private}@{name}"
+    marks = f" attributes {{{HIGHEST_PRECISION}}}" if graph.highest_precision else ""
     values = ", ".join(names[root.operands[0]] for root in returned)
     types = ", ".join(str(root.type) for root in returned)
     return [
-        f"  {head}({arguments}) -> ({', '.join(map(_result, returned))}) {{",
+        f"  {head}({arguments}) -> ({', '.join(map(_result, returned))}){marks} {{",
         *lines,
         f"    return {values} : {types}" if returned else "    return",
         "  }",

@@ -1,10 +1,11 @@
 """The checks that the host makes before a call: of indices and divisors that follow from the
-arguments. They are data, which only the NumPy functions named here can act on.
+arguments, and for NaNs that the device would lose. They are data, which only the NumPy functions
+named here can act on.
 
 `--emit python` copies this file into its script, so it needs only NumPy and Python 3.12.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,25 @@ class Check(NamedTuple):
     high: int
     message: str
     location: Sequence[str] = ("", "")
+
+
+class NanChecks(NamedTuple):
+    """The `refused` arguments may hold no NaN. Others may, unless it reaches one of the `steps`
+    that are `tested`. Those are computed only if one of their arguments has a NaN."""
+
+    refused: Sequence[str] = ()
+    steps: Sequence[Step] = ()
+    tested: Sequence[int] = ()
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.refused, *arguments_read(self.steps)}
+
+
+def _cleared(x: Any, index: Any, axis: int) -> Any:
+    x = x.copy()
+    np.put_along_axis(x, index.clip(0, x.shape[axis] - 1), 0, axis)
+    return x
 
 
 def _remainder(a: Any, b: Any) -> Any:
@@ -56,6 +76,8 @@ HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
     },
     "argmax": lambda x, axes, keep: np.argmax(x, axes[0], keepdims=keep),
     "cast": lambda x: x,
+    "chosen": lambda x, condition, side: np.where(condition == side, x, np.zeros_like(x)),
+    "cleared": _cleared,
     "concat": lambda *parts: np.concatenate(parts[:-1], parts[-1]),
     "constant": lambda digits, dtype, shape: np.frombuffer(bytes.fromhex(digits), dtype).reshape(
         shape
@@ -90,6 +112,37 @@ def computed_steps(steps: Sequence[Step], read: Callable[[str], Any]) -> list[An
             result = compute(*(arrays[operand] for operand in operands), *attrs)
             arrays.append(np.asarray(result).astype(dtype, copy=False))
     return arrays
+
+
+def has_nan(array: Any) -> bool:
+    """It compares bits, which is quick for half floats too."""
+    if array.dtype.kind in "biu" or not array.size:
+        return False
+    signed, unsigned = (f"{kind}{array.itemsize}" for kind in "iu")
+    above, below = np.array([np.inf, -np.inf], array.dtype).view(unsigned).tolist()
+    return bool(array.view(signed).max() > above or array.view(unsigned).max() > below)
+
+
+def nan_message(source: str) -> str:
+    return (
+        f"{source} holds a NaN, which a bfloat16 or tf32 matmul would turn into a plausible "
+        "number; remove it, or compute in float32 with --precision source, which keeps it"
+    )
+
+
+def lost_nan(
+    checks: NanChecks, suspects: Collection[str], read: Callable[[str], Any]
+) -> str | None:
+    """The name of an argument whose NaN would be lost. Only the `suspects` hold any."""
+    refused = [name for name in checks.refused if name in suspects]
+    if refused or arguments_read(checks.steps).isdisjoint(suspects):
+        return next(iter(refused), None)
+    sources: list[str | None] = []
+    for step, array in zip(checks.steps, computed_steps(checks.steps, read), strict=True):
+        own = [step.attrs[0]] if step.function == ARGUMENT else [sources[n] for n in step.operands]
+        source = next(filter(None, own), None)
+        sources.append(source if source and has_nan(array) else None)
+    return next(filter(None, (sources[number] for number in checks.tested)), None)
 
 
 def first_failure(arrays: Sequence[Any], checks: Sequence[Check]) -> Check | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ttweave.canonical_ir import types
 from ttweave.canonical_ir.mesh import ONE_CHIP, Cuts, Mesh
 from ttweave.canonical_ir.types import DType, Shape
-from ttweave.device_ir.host_checks import Check, Step
+from ttweave.device_ir.host_checks import Check, NanChecks, Step
 from ttweave.device_ir.sizes import Dimension
 from ttweave.errors import UNKNOWN, CompileError, Location
 
@@ -198,6 +198,7 @@ class Program:
     checks: list[Check] = field(default_factory=list)
     entry_point: str = MAIN
     sizes: dict[str, int] = field(default_factory=dict)
+    nan_checks: NanChecks = field(default_factory=NanChecks)
 
     @property
     def label(self) -> str:

@@ -22,7 +22,7 @@ def _ways_out(needed: Footprint, module: Module, options: Options) -> Iterator[s
     """Those that bear on a part which is large enough to matter."""
     excess, weights = needed.total - needed.capacity, needed.weights + needed.prepared
     least = min(excess, needed.total // 4)
-    if options.precision == "source" and weights + needed.activations >= least:
+    if not options.narrows and weights + needed.activations >= least:
         yield "halve float32 weights and activations with --precision bf16"
     if options.precision != "bfp8" and weights >= least:
         yield "hold the weights of matmuls in 8 bits with --precision bfp8"

@@ -41,12 +41,13 @@ _REDUCTIONS: dict[Op, str] = {
 _FUNCTIONS = _MOVES | _ELEMENTWISE | _REDUCTIONS
 
 
-def host_values(nodes: Sequence[Value]) -> dict[Value, bool]:
+def host_values(nodes: Sequence[Value], *, any_state: bool = False) -> dict[Value, bool]:
     """The values that the host can compute cheaply, and whether the device is sure to get the very
-    same. Arithmetic in floats may round otherwise there."""
+    same. Arithmetic in floats may round otherwise there. With `any_state`, large state counts."""
     found: dict[Value, bool] = {}
     for node in nodes:
-        if all(operand in found for operand in node.operands) and _is_cheap(node):
+        is_given = any_state and node.op is ops.ARGUMENT
+        if is_given or (all(operand in found for operand in node.operands) and _is_cheap(node)):
             found[node] = _is_exact(node) and all(found[operand] for operand in node.operands)
     return found
 
@@ -99,6 +100,18 @@ class HostSteps:
             steps = (self._step(node, chip, wraps) for chip in range(rows * columns))
             by_chip[node] = list(map(self._number, steps))
         return list(dict.fromkeys(by_chip[value]))
+
+    def add_remains(self, node: Value, position: int) -> list[int]:
+        """The steps that hold what a `where` or a scatter keeps of one operand, among zeros. That
+        operand and the condition or index are `host_values`."""
+        is_where = node.op is ops.WHERE
+        function, attr = ("chosen", position == 1) if is_where else ("cleared", node.attrs["dim"])
+        operands = node.operands[position], node.operands[0 if is_where else 1]
+        for operand in operands:
+            self.add(operand)
+        by_chip = zip(*(self._by_chip[False][operand] for operand in operands), strict=True)
+        steps = (Step(function, node.dtype.numpy_name, pair, (attr,)) for pair in by_chip)
+        return list(dict.fromkeys(map(self._number, steps)))
 
     def is_zero(self, step: int) -> int:
         """The step that is true where another is zero."""

@@ -94,6 +94,7 @@ def local_graph(source: Graph) -> Graph:
     cuts = _boundary(whole)
     graph = Graph(whole.name)
     graph.mesh, graph.notes, graph.compiled_in = whole.mesh, whole.notes, whole.compiled_in
+    graph.highest_precision = whole.highest_precision
     copies: dict[Value, Value] = {}
     for argument in whole.arguments:
         shape = argument.shape

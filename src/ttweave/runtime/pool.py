@@ -9,6 +9,7 @@ import numpy as np
 
 from ttweave.binary.weights import fingerprint
 from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.host_checks import has_nan
 from ttweave.device_ir.op import Trait
 from ttweave.device_ir.program import Module, Port, Program, Spec
 from ttweave.errors import CompileError
@@ -64,10 +65,12 @@ class Held(NamedTuple):
 
 class SharedState:
     """The state of the models that were loaded with `share_state`, by name. A write replaces the
-    whole entry of `values`, even if it changed the tensor in place."""
+    whole entry of `values`, even if it changed the tensor in place. `with_nan` names those that had
+    a NaN when the host last saw them."""
 
     def __init__(self) -> None:
         self.values: dict[str, Held] = {}
+        self.with_nan: set[str] = set()
         self.modules: list[Module] = []
 
     def join(self, module: Module) -> None:
@@ -109,7 +112,9 @@ class Pool:
     ) -> None:
         shared.join(module)
         self.module, self.mesh, self.executor, self.lock = module, module.mesh, executor, lock
-        self.state = shared.values
+        self.state, self.state_with_nan = shared.values, shared.with_nan
+        self.watched = {name for program in module.entries for name in program.nan_checks.names}
+        self.parameters_with_nan = {n for n in self.watched & weights.keys() if has_nan(weights[n])}
         self.shares_forms = store is not None or len(module.entries) > 1
         self.store: Store = WeakValueDictionary() if store is None else store
         self.parameters: dict[Hashable, Kept] = {}
@@ -166,6 +171,7 @@ class Pool:
         self.download()
         old, self.parameters[key] = self.parameters.get(key), Kept(tensor, [])
         self.contents[key] = content
+        note_nan(self.parameters_with_nan, port.name, port.name in self.watched and has_nan(array))
         self.cached = {name: each for name, each in self.cached.items() if old not in each[0]}
         self.steady.clear()
 
@@ -217,6 +223,8 @@ class Pool:
             lasting = not (self.executor.pins_state and self._fits_its_place(port))
             written[name] = Held(port, self.upload(port, spec, array.copy(), lasting=lasting))
         self.download()
+        for name, array in arrays.items():
+            note_nan(self.state_with_nan, name, has_nan(array))
         self._replace_state(written, written if self.executor.pins_state else ())
 
     def advance_state(self, new: dict[str, Held], borrowed: Collection[str]) -> None:
@@ -245,6 +253,10 @@ class Pool:
     def reset_state(self, names: Iterable[str]) -> None:
         zeros = {name: _zeros(self.state_ports[name][0]) for name in names}
         self.write_state({name: self.initial.get(name, blank) for name, blank in zeros.items()})
+
+
+def note_nan(names: set[str], name: str, found: bool) -> None:
+    (names.add if found else names.discard)(name)
 
 
 def _key(port: Port, spec: Spec | None) -> Hashable:

@@ -44,7 +44,7 @@ class Model:
 
     def __init__(self, device, weights):
         self.device, self.weights, self.prepared, self.state = device, weights, {}, {}
-        self.kept, self.parameters = {}, {}
+        self.kept, self.parameters, self.clean = {}, {}, set()
 
     def array(self, entry, name, given):
         kind, shape, dtype, _ = entry["arguments"][name]
@@ -74,17 +74,22 @@ class Model:
             forms[form] = self.upload(self.array(entry, name, given), parts, placement)
         return forms[form]
 
+    def current(self, entry, name, given):
+        if name in self.state and entry["arguments"][name][0] == "state":
+            return self.result(*self.state[name])
+        return self.array(entry, name, given)
+
     def check(self, entry, given):
-        """Refuses an index out of range or a divisor of zero, before anything has changed."""
-        arrays = {
-            name: self.result(*self.state[name])
-            if name in self.state and entry["arguments"][name][0] == "state"
-            else self.array(entry, name, given)
-            for name in arguments_read(entry["steps"])
-        }
-        computed = computed_steps(entry["steps"], arrays.__getitem__)
+        """Refuses an index out of range, a divisor of zero or a NaN that would be lost, before
+        anything has changed. A weight or state that had no NaN is not looked at again."""
+        computed = computed_steps(entry["steps"], lambda name: self.current(entry, name, given))
         if failed := first_failure(computed, entry["checks"]):
             raise ValueError(failed.message)
+        names = entry["nan checks"].names - (self.clean - given.keys())
+        suspects = {name for name in names if has_nan(self.current(entry, name, given))}
+        self.clean = (self.clean | names) - suspects - given.keys()
+        if name := lost_nan(entry["nan checks"], suspects, lambda n: self.current(entry, n, given)):
+            raise ValueError(nan_message(f"{entry['arguments'][name][0]} {name}"))
 
     def upload(self, array, parts, placement):
         return upload(self.device, [array[part] for part in parts] if parts else array, *placement)
@@ -197,7 +202,7 @@ def _argument(program: Program, port: Port) -> str:
 def _entry(module: Module, program: Program) -> list[str]:
     mesh, arguments, results = module.mesh, program.arguments, program.results
     slots = {tensor: slot for slot, tensor in enumerate(program.inputs)}
-    read = host_checks.arguments_read(program.steps)
+    read = host_checks.arguments_read(program.steps) | program.nan_checks.names
     read.update(
         n for each in module.dimensions.get(program.entry_point, ()) for n, _ in each.inputs
     )
@@ -222,7 +227,7 @@ def _entry(module: Module, program: Program) -> list[str]:
         "steps": list(map(ascii, program.steps)),
         "checks": [ascii(c._replace(location=tuple(c.location))) for c in program.checks],
     }
-    lines = ["{", f'    "name": {program.name!a},']
+    lines = ["{", f'    "name": {program.name!a},', f'    "nan checks": {program.nan_checks!a},']
     for (opening, closing), fields in (("{}", tables), ("[]", lists)):
         for name, items in fields.items():
             lines += [f'    "{name}": {opening}', *(f"        {item}," for item in items)]

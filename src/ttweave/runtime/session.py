@@ -6,11 +6,18 @@ from typing import Any
 import numpy as np
 
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.host_checks import arguments_read, computed_steps, first_failure
+from ttweave.device_ir.host_checks import (
+    arguments_read,
+    computed_steps,
+    first_failure,
+    has_nan,
+    lost_nan,
+    nan_message,
+)
 from ttweave.device_ir.memory import borrowed_state
 from ttweave.device_ir.program import Port, Program
 from ttweave.errors import CompileError, Location
-from ttweave.runtime.pool import Held, Pool
+from ttweave.runtime.pool import Held, Pool, note_nan
 from ttweave.runtime.resident import DeviceArray
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
@@ -26,7 +33,10 @@ class Session:
         self.weight_ports = {p.name: p for p in program.arguments if p.stored and p.kind != "state"}
         self.bound_ports = [p for p in program.arguments if p.name not in self.weight_ports]
         self.checked_names = arguments_read(program.steps)
-        self.checked_weights = {n: weights[n] for n in self.weight_ports if n in self.checked_names}
+        self.watched = program.nan_checks.names
+        self.kinds = {port.name: port.kind for port in program.arguments}
+        read = self.checked_names | arguments_read(program.nan_checks.steps)
+        self.checked_weights = {n: weights[n] for n in self.weight_ports if n in read}
         self.borrowed = borrowed_state(program)
         self.followed: dict[str, Held] = {}
 
@@ -45,6 +55,11 @@ class Session:
             self.check(arrays)
         if self.state:
             self.follow_state()
+        for port, array in zip(self.given, arrays, strict=True):
+            if port.kind == "parameter":
+                self.set_parameter(port, np.asarray(array))
+        if self.watched:
+            self.refuse_lost_nan(arrays)
         fresh = self.bind(arrays, copy=keep)
         kept, cached = pool.steady_inputs(program)
         for array in donated:
@@ -91,6 +106,38 @@ class Session:
         if failed:
             raise CompileError(failed.message, Location(*failed.location))
 
+    def refuse_lost_nan(self, arrays: Sequence[Any]) -> None:
+        """The pool has looked at weights and state as they came. What was made on the device is
+        not looked at, and state that had a NaN is fetched until it has none."""
+        pool, kinds = self.pool, self.kinds
+        given = {p.name: x for p, x in zip(self.given, arrays, strict=True) if x is not None}
+        suspects = {name for name in pool.parameters_with_nan if kinds.get(name) == "parameter"}
+        suspects.update(
+            name
+            for name in self.watched & given.keys()
+            if kinds[name] != "parameter" and isinstance(given[name], np.ndarray)
+            if has_nan(given[name])
+        )
+
+        def read(name: str) -> Array:
+            if name not in given:
+                is_state = name in self.state
+                given[name] = (
+                    pool.download(self.state[name])[0] if is_state else self.checked_weights[name]
+                )
+            return np.asarray(given[name])
+
+        for name in (self.watched & pool.state_with_nan) - given.keys():
+            note_nan(pool.state_with_nan, name, has_nan(read(name)))
+            suspects |= {name} & pool.state_with_nan
+        try:
+            lost = lost_nan(self.program.nan_checks, suspects, read) if suspects else None
+        except _MALFORMED as error:
+            raise CompileError(f"the binary's checks are damaged: {error!r}") from None
+        if lost:
+            kind = "weight" if kinds[lost] == "parameter" else kinds[lost]
+            raise CompileError(nan_message(f"{kind} {lost}"))
+
     def follow_state(self) -> None:
         """A weight of this program takes the value of the state that shares its name."""
         for name in self.state.keys() & self.weight_ports.keys():
@@ -104,7 +151,6 @@ class Session:
         for port in self.bound_ports:
             array: Any = None if port.stored else next(given)
             if port.kind == "parameter":
-                self.set_parameter(port, np.asarray(array))
                 continue
             is_input = port.kind == "input"
             tensor = self.input(port, array, copy) if is_input else self.current(port, array)

@@ -93,6 +93,11 @@ def compare_outputs(
     return outputs
 
 
-def default_tolerance(graph: Graph, device: str) -> float:
+def default_tolerance(graph: Graph, device: str, precision: str = "source") -> float:
+    """On TT-NN, the errors of float32 matmuls add up over a network's layers."""
     dtypes = {getattr(node.type, "dtype", None) for node in graph.nodes()}
-    return 5e-2 if BF16 in dtypes else 1e-2 if F16 in dtypes or device != "host" else 1e-4
+    if BF16 in dtypes:
+        return 5e-2
+    if F16 in dtypes:
+        return 1e-2
+    return 1e-4 if device == "host" else {"tf32": 1e-2, "highest": 1e-4}.get(precision, 1e-3)

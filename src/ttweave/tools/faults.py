@@ -65,6 +65,7 @@ class Search:
     ) -> tuple[Graph, list[Array]]:
         """The part of the graph between the leaves and the results, and its inputs."""
         part, copies = Graph(), {}
+        part.highest_precision = self.graph.highest_precision
         arrays: list[Array] = []
         for node in (*leaves, *post_order(results, leaves)):
             part.location = node.location

@@ -130,7 +130,7 @@ def verify(
         named = _filled(executable, executable.module.entry, given, rng)
         final, loaded = executable.graph, executable.load(device)
         call = _Call(model, example_inputs, chosen, imported, final, loaded, named)
-        return _compared(call, frontend, _tolerance(tolerance, executable, device), folder)
+        return _compared(call, frontend, _tolerance(tolerance, executable, device, chosen), folder)
     variants = read_variants(model, example_inputs, frontend, chosen)
     executable = compile_variants([replace(v, graph=v.graph.copy()) for v in variants], chosen)
     names = [chosen_name([*executable], program)] if program or given else [*executable]
@@ -139,14 +139,16 @@ def verify(
         own = [variant for variant in variants if variant.entry_point.name == name]
         for label, call in _calls(own, executable, loaded[name], given, rng):
             loaded.reset_state()
-            allowed = _tolerance(tolerance, executable, device)
+            allowed = _tolerance(tolerance, executable, device, chosen)
             report.calls[label] = found = _compared(call, frontend, allowed, folder)
             folder = None if found.reproducer else folder
     return report
 
 
-def _tolerance(given: float | None, executable: Executable, device: str) -> float:
-    defaults = (default_tolerance(graph, device) for graph in executable.graphs.values())
+def _tolerance(given: float | None, executable: Executable, device: str, options: Options) -> float:
+    defaults = (
+        default_tolerance(graph, device, options.precision) for graph in executable.graphs.values()
+    )
     return max(defaults) if given is None else given
 
 
@@ -239,12 +241,12 @@ def _stage(
 ) -> tuple[str, Graph | None, Options]:
     """The first stage whose graph is wrong in NumPy, the sound graph before it, and the options
     that take parts of that one through the stage."""
-    exact = replace(options, precision="source")
+    exact = replace(options, precision="source") if options.narrows else options
     if is_wrong(imported):
         return "the frontend", None, options
     if not is_wrong(final):
         return "lowering, or on the device", final, exact
-    if options.precision != "source" and not is_wrong(
+    if options.narrows and not is_wrong(
         wide := optimized(imported.copy(), replace(exact, mesh=None))
     ):
         return "the lower precision", wide, options

@@ -46,7 +46,7 @@ def window_count(size: int, window: int, stride: int, dilation: int) -> int:
     return max(0, (size - (window - 1) * dilation - 1) // stride + 1)
 
 
-def _window_counts(
+def window_counts(
     shape: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
 ) -> tuple[int, int]:
     """`padding` is top, left, bottom, right."""
@@ -60,11 +60,11 @@ def _window_counts(
     return height, width
 
 
-def _taps(
+def window_taps(
     x: Array, fill: float, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape
 ) -> Iterator[Array]:
     """For each position in the window, the input that it meets at every output pixel."""
-    height, width = _window_counts(x.shape, kernel, stride, padding, dilation)
+    height, width = window_counts(x.shape, kernel, stride, padding, dilation)
     if any(padding):
         x = np.pad(x, [(0, 0), padding[::2], padding[1::2], (0, 0)], constant_values=fill)
     for row, column in np.ndindex(*kernel):
@@ -77,7 +77,7 @@ def _conv_type(
 ) -> TensorType:
     """NHWC input, OIHW weight, and an optional 1x1x1xO bias."""
     require(x.dtype is weight.dtype and x.dtype.is_float, "conv2d needs one float type", x, weight)
-    height, width = _window_counts(x.shape, weight.shape[2:], **window)
+    height, width = window_counts(x.shape, weight.shape[2:], **window)
     filters, channels = weight.shape[:2]
     fits = channels * groups == x.shape[3] and filters % groups == 0
     require(fits, f"channels do not match in {groups} groups", x, weight)
@@ -88,7 +88,7 @@ def _conv_type(
 
 def _conv(x: Array, weight: Array, *bias: Array, groups: int, **window: Shape) -> Any:
     filters, channels = weight.shape[:2]
-    taps = list(_taps(x, 0, weight.shape[2:], **window))
+    taps = list(window_taps(x, 0, weight.shape[2:], **window))
     by_tap = weight.transpose(0, 2, 3, 1).reshape(filters, len(taps), channels)
     if channels == 1 and filters == groups:
         result = sum(tap * by_tap[:, i, 0] for i, tap in enumerate(taps))
@@ -106,7 +106,7 @@ def _conv(x: Array, weight: Array, *bias: Array, groups: int, **window: Shape) -
 
 def _max_pool_type(x: TensorType, **window: Shape) -> TensorType:
     require(x.dtype.is_float, "max_pool2d takes floats", x)
-    return tensor_type((x.shape[0], *_window_counts(x.shape, **window), x.shape[3]), x.dtype)
+    return tensor_type((x.shape[0], *window_counts(x.shape, **window), x.shape[3]), x.dtype)
 
 
 _WINDOW = {"stride": "i32 array", "padding": "i32 array", "dilation": "i32 array"}
@@ -117,6 +117,6 @@ CONV2D = Op("conv2d", _conv_type, _conv, {**_WINDOW, "groups": "i32"})
 MAX_POOL2D = Op(
     "max_pool2d",
     _max_pool_type,
-    lambda x, **window: reduce(np.maximum, _taps(x, -np.inf, **window)),
+    lambda x, **window: reduce(np.maximum, window_taps(x, -np.inf, **window)),
     {**_WINDOW, "kernel": "i32 array"},
 )

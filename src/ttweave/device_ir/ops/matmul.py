@@ -7,7 +7,8 @@ import numpy as np
 
 from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import Array, tensor_type
+from ttweave.canonical_ir.ops.linear import window_counts, window_taps
+from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, tensor_type
 from ttweave.device_ir import call, spellings
 from ttweave.device_ir.call import Call
 from ttweave.device_ir.chip import DISPATCH, Chip
@@ -115,10 +116,31 @@ def _matmul(name: str, format: Format) -> DeviceOp:
 MATMUL = _matmul("matmul", Format("MatmulOp", "a b"))
 LINEAR = _matmul("linear", Format("LinearOp", "a b bias"))
 
-MIXED_MATMUL = Op(
-    "kernel.mixed_matmul",
-    lambda a, b, dtype: tensor_type((*a.shape[:-1], b.shape[-1]), dtype),
-    lambda a, b, dtype: a @ b,
-    {"dtype": ""},
+
+def _mixed_type(a: TensorType, b: TensorType, dtype: DType) -> TensorType:
+    result: TensorType = ttir.MATMUL.infer(tensor_type(a.shape, dtype), tensor_type(b.shape, dtype))
+    return result
+
+
+MIXED_MATMUL = Op("kernel.mixed_matmul", _mixed_type, lambda a, b, dtype: a @ b, {"dtype": ""})
+"""An op of the graph: TT-NN's kernel, with its three digits. It lets each operand, and the result,
+be float32 or bfloat16."""
+
+DIGITS = Op("kernel.digits", lambda x, count: x, lambda x, count: x, {"count": ""})
+"""An op for regions: a factor of a float32 matmul, split for the matrix unit. The host multiplies
+in float32 itself, so it keeps the factor as it is."""
+
+
+def _windows_type(x: TensorType, **window: Shape) -> TensorType:
+    taps = math.prod(window["kernel"])
+    return tensor_type((x.shape[0], *window_counts(x.shape, **window), taps * x.shape[3]), x.dtype)
+
+
+WINDOWS = Op(
+    "kernel.windows",
+    _windows_type,
+    lambda x, **window: np.concatenate(list(window_taps(x, 0, **window)), -1),
+    ttir.MAX_POOL2D.attrs,
 )
-"""An op of the graph: the kernel lets each operand, and the result, be float32 or bfloat16."""
+"""An op of the graph: each window of an NHWC image, as the channels of each tap in turn. It is only
+ever the left factor of a float32 matmul, which gathers it as it splits it."""

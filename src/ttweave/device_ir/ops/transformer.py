@@ -120,7 +120,7 @@ def _heads_types(x: TensorType, num_heads: int, num_kv_heads: int) -> tuple[Tens
 
 def _heads(x: Array, num_heads: int, num_kv_heads: int) -> Any:
     heads = x.reshape(*x.shape[:2], num_heads + 2 * num_kv_heads, -1).swapaxes(1, 2)
-    return np.split(heads, [num_heads, num_heads + num_kv_heads], 1)
+    return tuple(np.split(heads, [num_heads, num_heads + num_kv_heads], 1))
 
 
 _SPLIT = "split_query_key_value_and_split_heads"

@@ -226,4 +226,5 @@ def _function(operation: Operation) -> Function:
         with_attrs([Port("", type, {}) for type in signature.results], "res_attrs"),
         blocks[0].operations,
         operation.attrs.get("sym_visibility") == "private",
+        operation.attrs,
     )

@@ -73,6 +73,7 @@ class Function(NamedTuple):
     results: list[Port]
     operations: list[Operation]
     is_private: bool
+    attrs: Mapping[str, Any]
 
 
 @dataclass

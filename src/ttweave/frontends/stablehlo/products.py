@@ -1,12 +1,15 @@
 """Products, convolutions and batch norm."""
 
+import re
 from typing import Any
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import Shape
+from ttweave.canonical_ir.types import F32, Shape
 from ttweave.frontends.decompositions import norms, products
 from ttweave.frontends.stablehlo.converter import Site, converts, sizes
+
+_MOST_DIGITS = re.compile("HIGHEST|lhs_precision_type = f(32|64)|num_primitive_operations = [369]")
 
 
 def _in_result_type(site: Site, *operands: Value) -> list[Value]:
@@ -14,6 +17,12 @@ def _in_result_type(site: Site, *operands: Value) -> list[Value]:
     narrower = [x.dtype for x in operands if x.dtype.is_float and not site.dtype.holds(x.dtype)]
     dtype = max(narrower, key=lambda d: d.bits) if narrower and site.dtype.is_float else site.dtype
     return [tt.cast(x, dtype) for x in operands]
+
+
+def _note_precision(site: Site, operand: Value, config: Any, algorithm: Any = None) -> None:
+    """Any one float32 product that asks for the most digits gets them for the whole program."""
+    if operand.dtype is F32 and _MOST_DIGITS.search(f"{config} {algorithm}"):
+        site.graph.highest_precision = True
 
 
 @converts("dot_general")
@@ -27,13 +36,20 @@ def dot_general(
     algorithm: Any = None,
 ) -> Value:
     a, b = _in_result_type(site, a, b)
+    _note_precision(site, a, precision_config, algorithm)
     product = products.dot_general(a, b, dot_dimension_numbers[:2], dot_dimension_numbers[2:])
     return tt.cast(product, site.dtype)
 
 
 @converts("dot")
 def dot(site: Site, a: Value, b: Value, *, precision_config: Any = None) -> Value:
-    return dot_general(site, a, b, dot_dimension_numbers=([a.rank - 1], [0], [], []))
+    return dot_general(
+        site,
+        a,
+        b,
+        dot_dimension_numbers=([a.rank - 1], [0], [], []),
+        precision_config=precision_config,
+    )
 
 
 @converts("convolution", "dynamic_conv")
@@ -56,6 +72,7 @@ def convolution(
         [*dimension_numbers[i : i + 2], *dimension_numbers[i + 2]] for i in (0, 3, 6)
     )
     x, kernel = _in_result_type(site, tt.permute(x, x_order), tt.permute(kernel, kernel_order))
+    _note_precision(site, x, precision_config)
     kernel = tt.flip(kernel, [axis for axis, flipped in enumerate(window_reversal, 2) if flipped])
     ones = (1,) * (x.rank - 2)
     flat = (

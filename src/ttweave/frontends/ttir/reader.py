@@ -6,6 +6,7 @@ from typing import Any
 
 from ttweave.canonical_ir import Graph, Role, Value
 from ttweave.canonical_ir.mesh import Mesh
+from ttweave.canonical_ir.printer import HIGHEST_PRECISION
 from ttweave.canonical_ir.types import TensorType
 from ttweave.errors import UNKNOWN, CompileError, Location, unsupported
 from ttweave.frontends.limits import MAX_NESTING, MAX_OPERATIONS, within
@@ -70,6 +71,7 @@ class Reader:
         if self.unsupported:
             raise unsupported(self.unsupported)
         self.graph.mesh = signature.find_mesh(self.module, mesh)
+        self.graph.highest_precision = HIGHEST_PRECISION in self.function.attrs
         parts = signature.declare(self.graph, self.function, written, inputs)
         tensors = [_Tensor(part.type, part) for part in parts]
         results = self._run(self.function, tensors)

@@ -34,6 +34,8 @@ def fuse_kernels(graph: Graph, lacking: Collection[DeviceOp]) -> None:
     rewrite(graph, sum(present, Rules()) + fused.RULES + windows.FUSIONS)
 
 
-def legalize(graph: Graph, *, fuse: bool) -> None:
-    """An activation can be fused only here, once the op before it has its final form."""
-    rewrite(graph, _RULES + activations.RULES if fuse else _RULES)
+def legalize(graph: Graph, *, fuse: bool, by_digits: bool) -> None:
+    """An activation can be fused only here, once the op before it has its final form.
+    With `by_digits`, float32 matmuls will be kernels of our own, so convolutions become those."""
+    rules = windows.BY_DIGITS + _RULES if by_digits else _RULES
+    rewrite(graph, rules + activations.RULES if fuse else rules)

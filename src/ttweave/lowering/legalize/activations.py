@@ -16,7 +16,7 @@ RULES = Rules()
 TANH_GELU = Rules()
 """Apart, since it also applies at -O0: the binary format has this gelu only inside a matmul."""
 
-_GELU_FORMS = {"gelu": "none", "gelu_tanh": "tanh"}
+GELU_FORMS = {"gelu": "none", "gelu_tanh": "tanh"}
 
 
 def _activated(like: Op) -> Op:
@@ -27,8 +27,8 @@ def _activated(like: Op) -> Op:
 
     def evaluate(*arrays: Any, activation: str, **attrs: Any) -> Any:
         result = like.evaluate(*arrays, **attrs)
-        if activation in _GELU_FORMS:
-            return ops.GELU.evaluate(result, _GELU_FORMS[activation])
+        if activation in GELU_FORMS:
+            return ops.GELU.evaluate(result, GELU_FORMS[activation])
         return OPS[activation].evaluate(result)
 
     attrs = {**like.attrs, "activation": "string"}

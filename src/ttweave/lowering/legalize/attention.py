@@ -55,12 +55,18 @@ def _by_matmuls(node: Value) -> Value:
     if node.dtype is BF16:
         k, v, padded_masks = _in_whole_tiles(k, v, masks)
         masks = [] if causal else padded_masks  # causality hides the padding too
-    q, k = tt.widened(q) * node.attrs["scale"], tt.transpose(k)
+    scale, k = node.attrs["scale"], tt.transpose(k)
+    if node.dtype is BF16:  # in float32, scaling the scores is part of the softmax's kernel
+        q, scale = tt.widened(q) * scale, 1
     step = max(1, _SCORES_AT_ONCE // (batch * heads * keys * TILE)) * TILE
     blocks = []
     for start in range(0, tokens, step):
         queries = tt.slice_axis(q, 2, start, start + step)
-        scores = _causal_scores(queries, k, start, keys) if causal else _by_head(queries, k)
+        scores = (
+            _causal_scores(queries, k, start, keys, scale)
+            if causal
+            else _by_head(queries, k) * scale
+        )
         for mask in masks:
             own = tt.slice_axis(mask, 2, start, start + step) if mask.shape[2] > 1 else mask
             scores = _masked(scores, tt.widened(own), node)
@@ -93,17 +99,17 @@ def _by_head(x: Value, shared: Value, dtype: DType = F32) -> Value:
     return tt.reshape(result, (*x.shape[:3], -1))
 
 
-def _causal_scores(queries: Value, k: Value, start: int, keys: int) -> Value:
+def _causal_scores(queries: Value, k: Value, start: int, keys: int, scale: float) -> Value:
     """For the queries from `start` on, up to the last tile of keys that they see. Only the keys
     from `start` on need a mask, so all blocks share one."""
     rows = queries.shape[2]
     first = min(start, (keys - 1) // TILE * TILE)
     recent = tt.slice_axis(k, 3, first, tiles(start + rows) * TILE)
     seen = _seen(k.graph, rows, recent.shape[3], keys - first, start - first)
-    scores = tt.where(seen, _by_head(queries, recent), -math.inf)
+    scores = tt.where(seen, _by_head(queries, recent) * scale, -math.inf)
     if not first:
         return scores
-    return tt.concat([_by_head(queries, tt.slice_axis(k, 3, 0, first)), scores], 3)
+    return tt.concat([_by_head(queries, tt.slice_axis(k, 3, 0, first)) * scale, scores], 3)
 
 
 def _seen(graph: Graph, rows: int, columns: int, keys: int, lead: int = 0) -> Value:

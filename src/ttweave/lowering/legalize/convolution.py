@@ -7,7 +7,9 @@ from functools import reduce
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.ops.linear import window_count
+from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE, tiles
+from ttweave.kernels.digits import FACE
 
 _UNFOLDED_AT_ONCE = 1 << 26
 _SLICES_AT_ONCE = 8
@@ -53,6 +55,23 @@ def by_groups(node: Value, count: int) -> Value:
         shifts = [tt.slice_axis(row, 3, start * filters, stop * filters) for row in bias]
         parts.append(ops.CONV2D(image, own, *shifts, **node.attrs | {"groups": stop - start}))
     return tt.concat(parts, 3)
+
+
+def by_windows(node: Value) -> Value | None:
+    """A float32 matmul that gathers the windows itself, in pieces of a face's width. That suits a
+    plain convolution whose channels fill most of those."""
+    x, weight, *bias = node.operands
+    missing, taps = -x.shape[3] % FACE, weight.shape[2:]
+    unfolded = math.prod((*node.shape[:3], *taps, x.shape[3] + missing))
+    if node.attrs["groups"] > 1 or missing > x.shape[3] or unfolded > _UNFOLDED_AT_ONCE:
+        return None
+    matrix = _by_tap(weight)
+    if missing:
+        by_tap = tt.reshape(matrix, (-1, x.shape[3], node.shape[3]))
+        matrix = tt.reshape(tt.pad_axis(by_tap, 1, 0, missing), (-1, node.shape[3]))
+    window = {name: node.attrs[name] for name in ("stride", "padding", "dilation")}
+    rows = ttnn.WINDOWS(tt.pad_axis(x, 3, 0, missing), kernel=taps, **window)
+    return ops.LINEAR(rows, matrix, tt.reshape(bias[0], [-1])) if bias else ops.MATMUL(rows, matrix)
 
 
 def by_matmul(node: Value) -> Value:

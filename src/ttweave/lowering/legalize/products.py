@@ -1,8 +1,4 @@
-"""Matmuls that the matrix unit cannot do well enough.
-
-It reads about 11 bits of each factor, and rounds each term to 11 bits of the largest beside it, so
-splitting a float into a high and a low part gains nothing. The vector unit keeps every bit.
-"""
+"""Matmuls that are not for the matrix unit as they stand: short float32 sums, and integers."""
 
 import operator
 from functools import reduce
@@ -10,6 +6,7 @@ from functools import reduce
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import F32, I32
+from ttweave.device_ir import ops as ttnn
 from ttweave.device_ir.program import TILE, tiles
 from ttweave.optimize.bounds import within
 from ttweave.optimize.driver import Rules
@@ -55,7 +52,7 @@ def product(node: Value) -> Value | None:
     if not (SHORT <= inner <= 1 << 16 and within(a, -255, 255) and within(b, -255, 255)):
         return _term_by_term(node)
     terms = [
-        tt.cast(tt.matmul(x, y), I32) * (left * right)
+        tt.cast(ttnn.MIXED_MATMUL(x, y, dtype=F32), I32) * (left * right)
         for left, x in _digits(a)
         for right, y in _digits(b)
     ]

@@ -4,14 +4,14 @@ import math
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
-from ttweave.canonical_ir.types import BF16
+from ttweave.canonical_ir.types import BF16, F32
 from ttweave.device_ir.program import TILE
 from ttweave.lowering.legalize import convolution, limits
 from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, note_unfused
 from ttweave.lowering.legalize.products import SHORT
 from ttweave.optimize.driver import Rules
 
-RULES, FUSIONS = Rules(), Rules()
+RULES, FUSIONS, BY_DIGITS = Rules(), Rules(), Rules()
 
 _DENSE_AT_ONCE = 1 << 24  # weights that a grouped filter may grow to
 _TAPS = 128  # the most that are summed one by one
@@ -35,6 +35,16 @@ def pointwise_convolution(node: Value) -> Value | None:
 
 def _is_depthwise(node: Value) -> bool:
     return bool(node.attrs["groups"] == node.operands[0].shape[3] == node.shape[3])
+
+
+@BY_DIGITS.on(ops.CONV2D)
+def float32_convolution(node: Value) -> Value | None:
+    """TT-NN's kernel keeps three digits and loses a NaN."""
+    if node.dtype is not F32:
+        return None
+    if _is_depthwise(node) and math.prod(node.operands[1].shape[2:]) <= _TAPS:
+        return convolution.by_taps(node)
+    return convolution.by_windows(node) or convolution.by_matmul(node)
 
 
 def _is_depthwise_row(node: Value) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ttweave.binary.weights import same_bits
 from ttweave.canonical_ir.types import Array
-from ttweave.device_ir.host_checks import ARGUMENT
+from ttweave.device_ir.host_checks import ARGUMENT, NanChecks, Step
 from ttweave.device_ir.program import Module
 from ttweave.errors import CompileError
 
@@ -110,10 +110,16 @@ def _rename(module: Module, names: Mapping[str, str]) -> None:
     entry = module.entry
     for port in (*entry.arguments, *(port for port in entry.results if port.kind == "state")):
         port.name = names.get(port.name, port.name)
-    entry.steps = [
+    refused, steps, tested = entry.nan_checks
+    entry.nan_checks = NanChecks([names.get(n, n) for n in refused], _renamed(steps, names), tested)
+    entry.steps = _renamed(entry.steps, names)
+    module.compiled_in = [names.get(name, name) for name in module.compiled_in]
+
+
+def _renamed(steps: Sequence[Step], names: Mapping[str, str]) -> list[Step]:
+    return [
         step._replace(attrs=(names.get(step.attrs[0], step.attrs[0]),))
         if step.function == ARGUMENT
         else step
-        for step in entry.steps
+        for step in steps
     ]
-    module.compiled_in = [names.get(name, name) for name in module.compiled_in]

@@ -31,17 +31,20 @@ def select(c: Compilation) -> None:
     emitter = Emitter(
         Chip.of(module.system),
         c.wide,
+        digits=c.digits,
         block_weights=c.options.precision == "bfp8",
         embeds_constants=not c.options.linked and constants_fit_the_binary(nodes),
     )
     signature.declare_state(graph, emitter)
     _emit([node for node in nodes if node.op.pure and node.operands], emitter)
     results, outputs = signature.bind_results(graph, c.results, emitter, c.options.donated)
-    arguments, inputs, c.weights = signature.bind_arguments(graph, emitter, arguments_read(c.steps))
+    on_host = arguments_read(c.steps) | c.nan_checks.names
+    arguments, inputs, c.weights = signature.bind_arguments(graph, emitter, on_host)
     instructions = without_dead_code(emitter.instructions, outputs)
     module.add(
         Program(MAIN, inputs, outputs, instructions, True, arguments, results, c.steps, c.checks)
     )
+    module.programs[MAIN].nan_checks = c.nan_checks
     module.add_notes(graph.notes)
     module.mesh, module.compiled_in = graph.mesh, sorted(graph.compiled_in)
 

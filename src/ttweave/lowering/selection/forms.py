@@ -7,7 +7,7 @@ constant is made in the first form that is asked of it. So is an argument, but f
 is the source's.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -74,12 +74,19 @@ class _Held:
 
 class Emitter:
     """Collects instructions. `inputs` has the tensor of each argument in use, and of each large
-    constant unless it `embeds_constants`. Those in `wide` are declared in float32."""
+    constant unless it `embeds_constants`. Those in `wide` are declared in float32. A float32
+    matmul splits its factors into so many `digits`, or is TT-NN's own if that is 0."""
 
     def __init__(
-        self, chip: Chip, wide: Collection[Value], *, block_weights: bool, embeds_constants: bool
+        self,
+        chip: Chip,
+        wide: Collection[Value],
+        *,
+        digits: int,
+        block_weights: bool,
+        embeds_constants: bool,
     ) -> None:
-        self.chip, self.wide = chip, wide
+        self.chip, self.wide, self.digits = chip, wide, digits
         self.block_weights, self.embeds_constants = block_weights, embeds_constants
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}
@@ -87,6 +94,7 @@ class Emitter:
         self.held: dict[Value, _Held] = {}
         self.results: dict[Value, list[Tensor]] = {}
         self.in_blocks: dict[Value, Tensor] = {}  # the bfloat8_b form of each weight
+        self.in_digits: dict[Hashable, list[Tensor]] = {}  # of each factor, by how it is read
 
     def emit_many(
         self, op: DeviceOp, inputs: list[Tensor], specs: list[Spec], **attrs: Any

@@ -1,31 +1,18 @@
 """Matmuls, norms, and the kernels for heads and caches."""
 
-import math
 from typing import Any
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
-from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, L1, ROWS, UINT32, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, FLOAT32, L1, ROWS, UINT32, Spec, Tensor
 from ttweave.lowering.legalize.activations import ACTIVATED
-from ttweave.lowering.selection.forms import Emitter, matrix_shape
-from ttweave.lowering.selection.movement import as_rows
-from ttweave.lowering.selection.pointwise import broadcast, reshaped
+from ttweave.lowering.selection.forms import Emitter
+from ttweave.lowering.selection.matrices import batched, rows_shape
+from ttweave.lowering.selection.products import by_digits
 from ttweave.lowering.selection.table import PRECISE, precision_of, selects
 
 _BLOCK_PRECISE = PRECISE | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
-
-
-def _rows_shape(e: Emitter, x: Value) -> Shape:
-    """Any shape that keeps the rows serves an op on each row; the existing one is free."""
-    form = e.existing(x)
-    if form and form.shape[-1] == x.shape[-1] and len(form.shape) <= 4:
-        shape = form.shape
-    else:
-        shape = matrix_shape(x.shape) if x.rank <= 4 else as_rows(x)
-    # Many matrices of a single row each would be mostly padding.
-    return as_rows(x) if shape[-2] == 1 else shape
 
 
 def _right_factor(e: Emitter, b: Value, storage: str) -> Tensor:
@@ -37,24 +24,18 @@ def _right_factor(e: Emitter, b: Value, storage: str) -> Tensor:
     return e.in_blocks[b]
 
 
-def _batched(e: Emitter, x: Value, batch: Shape) -> Tensor:
-    """TT-NN broadcasts only a lone matrix over a batch."""
-    shape = (*(batch if len(batch) <= 2 else [math.prod(batch)]), *x.shape[-2:])
-    if x.shape[:-2] == batch:
-        return e.need(x, shape)
-    return reshaped(e, broadcast(e, e.need(x), (*batch, *x.shape[-2:])), shape)
-
-
 @selects(ttir.MATMUL, ttir.LINEAR, ops.MIXED_MATMUL)
 @selects(ACTIVATED[ttir.MATMUL], ACTIVATED[ttir.LINEAR])
 def matmul(e: Emitter, node: Value) -> Tensor:
     a, b, *bias = node.operands
     storage = e.storage(node)
+    if e.digits and storage == FLOAT32 and node.op is not ops.MIXED_MATMUL:
+        return by_digits(e, node)
     if b.rank == 2:
-        inputs = [e.need(a, _rows_shape(e, a)), _right_factor(e, b, storage)]
+        inputs = [e.need(a, rows_shape(e, a)), _right_factor(e, b, storage)]
         inputs += [e.need(row, row.shape) for row in bias]
     else:
-        inputs = [_batched(e, x, node.shape[:-2]) for x in (a, b)]
+        inputs = [batched(e, x, node.shape[:-2]) for x in (a, b)]
     config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else PRECISE
     attrs: dict[str, Any] = {"transpose_a": False, "transpose_b": False, "compute_config": config}
     if activation := node.attrs.get("activation"):
@@ -65,7 +46,7 @@ def matmul(e: Emitter, node: Value) -> Tensor:
 
 @selects(ops.SOFTMAX.kernel)
 def softmax(e: Emitter, node: Value) -> Tensor:
-    x = e.need(node.operands[0], _rows_shape(e, node.operands[0]))
+    x = e.need(node.operands[0], rows_shape(e, node.operands[0]))
     last = len(x.spec.shape) - 1
     return e.emit(
         ops.SOFTMAX, [x], x.spec, dimension=last, numeric_stable=True, compute_config=PRECISE
@@ -78,7 +59,7 @@ _NORMS = {op.kernel: op for op in (ops.LAYER_NORM, ops.RMS_NORM, ops.ADD_RMS_NOR
 @selects(*_NORMS)
 def norm(e: Emitter, node: Value) -> Tensor:
     """tt-mlir wants a weight and a bias of rank 1."""
-    op, shape = _NORMS[node.op], _rows_shape(e, node.operands[0])
+    op, shape = _NORMS[node.op], rows_shape(e, node.operands[0])
     inputs = [
         e.need(x, x.shape if name in ("weight", "bias") else shape)
         for name, x in zip(op.format.inputs.split(), node.operands, strict=False)
