@@ -55,7 +55,7 @@ def test_lower_precision_keeps_the_declared_types(name, precision, device):
     executable = ttweave.compile(function, *arrays, precision=precision)
     (result,) = executable.load(device).run(*arrays)
     assert result.dtype == np.float32
-    assert ("bfp_bf8" in executable.ttnn) == (precision == "bfp8")
+    assert ("tile<32x32, bfp_bf8>" in executable.ttnn) == (precision == "bfp8")
     assert row_cosines(result, function(*arrays)).min() > (0.999 if precision == "bf16" else 0.998)
     assert np.linalg.norm(result) == norm_of(function(*arrays))
 

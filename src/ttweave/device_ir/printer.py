@@ -43,7 +43,7 @@ def _layout(spec: Spec) -> str:
     element = f"!ttcore.tile<32x32, {element}>" if spec.tiled else element.replace("u", "ui")
     piece, placement = spec.grid, "" if spec.memory == HOST else ", <interleaved>"
     if shards := spec.shards:
-        piece = tiles(shards.shape[0]), tiles(shards.shape[1])
+        piece = (tiles(shards.shape[0]), tiles(shards.shape[1])) if spec.tiled else shards.shape
         placement = f", <{scheme(shards.scheme)}>, core_ranges = {core_ranges(shards.cores)}"
     return (
         f"#ttnn.ttnn_layout<({', '.join(axes)}) -> ({' + '.join(terms) or 0}, {last}), "

@@ -90,7 +90,8 @@ class Spec(NamedTuple):
         if not self.shards:
             return 1, 1
         (rows, columns), (height, width) = self.grid, self.shards.shape
-        return -(-rows * TILE // height), -(-columns * TILE // width)
+        edge = TILE if self.tiled else 1
+        return -(-rows * edge // height), -(-columns * edge // width)
 
     @property
     def bytes(self) -> int:

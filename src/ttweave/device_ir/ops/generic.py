@@ -10,7 +10,7 @@ from ttweave.canonical_ir.types import Array, TensorType
 from ttweave.device_ir.call import Call, dtype, placement
 from ttweave.device_ir.launch import COMPUTE, MOST_BUFFERS, Address, Kernel, Launch, all_arguments
 from ttweave.device_ir.needs import KB, Scratch
-from ttweave.device_ir.op import ANY_LAYOUT, DeviceOp, Format, Trait
+from ttweave.device_ir.op import ANY_LAYOUT, WHEN_SELECTED, DeviceOp, Format, Trait
 from ttweave.device_ir.program import STORAGES, Instruction
 from ttweave.device_ir.region import Region
 from ttweave.device_ir.spellings import core_ranges
@@ -111,6 +111,7 @@ GENERIC = DeviceOp(
     printed=_printed,
     demands=[ANY_LAYOUT],
     traits=Trait.FILLS_EMPTY,
+    sharding=WHEN_SELECTED,
     call=_call,
     evaluate=_evaluate,
     scratch=lambda step, _chip: Scratch(step.attrs["program"].l1_bytes + KB),

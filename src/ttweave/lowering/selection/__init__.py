@@ -34,6 +34,7 @@ def select(c: Compilation) -> None:
         digits=c.digits,
         block_weights=c.options.precision == "bfp8",
         embeds_constants=not c.options.linked and constants_fit_the_binary(nodes),
+        is_planned=c.options.opt_level >= 2,
     )
     signature.declare_state(graph, emitter)
     _emit([node for node in nodes if node.op.pure and node.operands], emitter)

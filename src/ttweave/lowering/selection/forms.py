@@ -75,7 +75,8 @@ class _Held:
 class Emitter:
     """Collects instructions. `inputs` has the tensor of each argument in use, and of each large
     constant unless it `embeds_constants`. Those in `wide` are declared in float32. A float32
-    matmul splits its factors into so many `digits`, or is TT-NN's own if that is 0."""
+    matmul splits its factors into so many `digits`, or is TT-NN's own if that is 0. If the
+    program `is_planned`, the passes of `planning` will follow."""
 
     def __init__(
         self,
@@ -85,8 +86,9 @@ class Emitter:
         digits: int,
         block_weights: bool,
         embeds_constants: bool,
+        is_planned: bool,
     ) -> None:
-        self.chip, self.wide, self.digits = chip, wide, digits
+        self.chip, self.wide, self.digits, self.is_planned = chip, wide, digits, is_planned
         self.block_weights, self.embeds_constants = block_weights, embeds_constants
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}

@@ -1,14 +1,17 @@
 """Convolution and pooling."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT16, DRAM, HOST, TILE, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, DRAM, HOST, ROWS, TILE, Instruction, Spec, Tensor
+from ttweave.kernels.pixels import CHANNELS_LAST, MOST_CHANNELS, pixels_launch, sharded_pixels
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
+from ttweave.lowering.selection.generated import as_held
 from ttweave.lowering.selection.table import PRECISE, selects
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
@@ -46,7 +49,34 @@ def conv2d(e: Emitter, node: Value) -> Tensor:
     if all(tensor.static for tensor in weights):
         weights = _prepared(e, image, weights, attrs)
     spec = Spec((1, 1, node.size // node.shape[3], node.shape[3]), storage)
+    step = Instruction(ops.CONV2D, [image, *weights], [Tensor(spec)], attrs)
+    image = _from_planes(e, x, step) or image
     return e.emit(ops.CONV2D, [image, *weights], spec, **attrs)
+
+
+def _from_planes(e: Emitter, x: Value, convolution: Instruction) -> Tensor | None:
+    """The image as shards, straight from NCHW, if it has few channels and the convolution can then
+    run well within L1. Only the plan tells a convolution and its weights about shards."""
+    (image, *weights), (result,) = convolution.inputs, convolution.outputs
+    if x.op is not ttir.PERMUTE or x.attrs["permutation"] != CHANNELS_LAST or x.static:
+        return None
+    sharding, split = ops.CONV2D.sharding, e.chip.split(result.spec, ROWS)
+    if not (e.is_planned and split and sharding and sharding.reads(convolution, image)):
+        return None
+    if x.shape[3] > MOST_CHANNELS or image.spec.storage != BFLOAT16:
+        return None
+    cores = result.spec._replace(shards=split).cores[0]
+    spec = sharded_pixels(*image.spec.shape[2:], cores, e.chip)
+    trial = replace(convolution, inputs=[Tensor(spec), *weights])
+    scratch = ops.CONV2D.scratch(trial, e.chip)
+    if not scratch or sum(scratch) + e.chip.share(spec) > e.chip.l1 * 3 // 4:
+        return None
+    (source,) = x.operands
+    planes = as_held(e, source, source.shape)
+    if planes.spec.storage != BFLOAT16:
+        return None
+    launch = pixels_launch(planes.spec, source.shape, spec, e.chip)
+    return e.emit(ops.GENERIC, [planes], spec, program=launch)
 
 
 def _prepared(
