@@ -152,7 +152,9 @@ def test_a_built_checkout_has_its_own_hash(tmp_path):
 )
 def test_what_the_runtime_lacks_is_named(edit, message, tmp_path):
     with pytest.raises(CompileError, match=message):
-        ttweave.compile(dense, X, schema=make_checkout(tmp_path, edit), schema_hash=HASH)
+        ttweave.compile(
+            dense, X, schema=make_checkout(tmp_path, edit), schema_hash=HASH, precision="tf32"
+        )
 
 
 def test_what_the_model_does_not_need_may_be_lacking(tmp_path):

@@ -235,7 +235,7 @@ def test_sizes_hold_one_copy_of_prepared_filters(device):
     layers = nn.Sequential(nn.Conv2d(32, 32, 3), nn.BatchNorm2d(32)).eval().requires_grad_(False)
     x, shapes = torch.randn(4, 32, 8, 8), [{0: torch.export.Dim("b")}]
     source = torch.export.export(layers, (x,), dynamic_shapes=shapes)
-    model = ttweave.compile(source, dim={"b": [1, 2, 4]}).load(device)
+    model = ttweave.compile(source, dim={"b": [1, 2, 4]}, precision="tf32").load(device)
     for size in (1, 2, 3):
         assert_agrees(model.run(x[:size].numpy())[0], layers(x[:size]).numpy(), 1e-2)
     prepared = {

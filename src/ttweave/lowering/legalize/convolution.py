@@ -12,6 +12,7 @@ from ttweave.device_ir.program import TILE, tiles
 from ttweave.kernels.digits import FACE
 
 _UNFOLDED_AT_ONCE = 1 << 26
+_MOSTLY_PADDING = 1 << 22  # elements of unfolded windows that may be
 _SLICES_AT_ONCE = 8
 
 type Window = tuple[int, int, int]
@@ -59,11 +60,12 @@ def by_groups(node: Value, count: int) -> Value:
 
 def by_windows(node: Value) -> Value | None:
     """A float32 matmul that gathers the windows itself, in pieces of a face's width. That suits a
-    plain convolution whose channels fill most of those."""
+    plain convolution that is small, or whose channels fill most of those."""
     x, weight, *bias = node.operands
     missing, taps = -x.shape[3] % FACE, weight.shape[2:]
     unfolded = math.prod((*node.shape[:3], *taps, x.shape[3] + missing))
-    if node.attrs["groups"] > 1 or missing > x.shape[3] or unfolded > _UNFOLDED_AT_ONCE:
+    most = _MOSTLY_PADDING if missing > x.shape[3] else _UNFOLDED_AT_ONCE
+    if node.attrs["groups"] > 1 or unfolded > most:
         return None
     matrix = _by_tap(weight)
     if missing:
