@@ -66,7 +66,7 @@ def _from_planes(e: Emitter, x: Value, convolution: Instruction) -> Tensor | Non
     if x.shape[3] > MOST_CHANNELS or image.spec.storage != BFLOAT16:
         return None
     cores = result.spec._replace(shards=split).cores[0]
-    spec = sharded_pixels(*image.spec.shape[2:], cores, e.chip)
+    spec = sharded_pixels(image.spec.shape[2], x.shape[3], cores, e.chip)
     trial = replace(convolution, inputs=[Tensor(spec), *weights])
     scratch = ops.CONV2D.scratch(trial, e.chip)
     if not scratch or sum(scratch) + e.chip.share(spec) > e.chip.l1 * 3 // 4:
