@@ -18,7 +18,7 @@ from ttweave.lowering import (
     signature,
 )
 from ttweave.lowering.compilation import Compilation
-from ttweave.lowering.legalize import decisive, hidden_keys, rankings, widening
+from ttweave.lowering.legalize import decisive, fragile, hidden_keys, rankings
 from ttweave.optimize import batch, constants, driver, extensions, ordering, precision
 
 
@@ -145,8 +145,8 @@ LEGALISATION = [
     ),
     Pass(
         "widen",
-        "bfloat16 is held in float32 wherever the loss of a NaN or of -0.0 would show.",
-        lambda c: c.wide.update(widening.widen_fragile(c.graph)),
+        "bfloat16 is computed in float32 wherever the loss of a NaN or of -0.0 would show.",
+        lambda c: fragile.keep_special_values(c.graph),
     ),
     Pass(
         "guard-hidden-keys",

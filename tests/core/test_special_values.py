@@ -128,7 +128,7 @@ def test_a_softmax_of_nothing_is_nan(after, device):
     x = sample((5, 64), BF16)
     x[0], x[1, 3], x[2, 1:], x[3, 39] = -np.inf, np.inf, -np.inf, np.nan
     executable = assert_like_jax(lambda x: after(jax.nn.softmax(x)), x, device=device)
-    assert ttnn_ops(executable)["softmax"] == 1
+    assert ttnn_ops(executable) == {"empty": 1, "generic": 1}
 
 
 def test_state_is_read_with_its_nans(device):
@@ -160,7 +160,7 @@ def test_a_printed_nan_is_nan(device, capsys):
     "function",
     [
         lambda x, w: x,
-        lambda x, w: (x * w + x).T,
+        lambda x, w: x * w + jnp.sqrt(x),
         lambda x, w: jnp.maximum(x.T @ w, x).T,
         lambda x, w: jnp.where(x @ w > 0, x @ w, w),
     ],
@@ -170,14 +170,21 @@ def test_other_work_stays_in_bfloat16(function):
     assert "xf32" not in ttweave.compile(function, x, x).ttnn
 
 
+def test_a_chain_of_sums_and_products_keeps_nan(device):
+    x = np.array([np.nan, np.inf, -0.0, 3, 1], BF16)
+    assert_same_bits(lambda x, y: [x * y + 1, x * x - y * y, x * (y - y)], x, x, device=device)
+
+
+def test_the_slots_are_bfloat16_even_where_float32_moves_the_data():
+    program = ttweave.compile(lambda x: jnp.sqrt(x.T)[1:], sample((4, 8), BF16)).module.entry
+    assert {tensor.spec.storage for tensor in (*program.inputs, *program.outputs)} == {"BFloat16"}
+
+
 def test_the_host_loses_what_the_chip_loses(device):
     """The expected values are the simulator's, not JAX's: this pins the documented limit."""
-    x = np.array([np.nan, np.inf, -0.0, 1e-40, 1], BF16)
-    chains = [lambda x, y: x * y + 1, lambda x, y: x * (y - y), lambda x, y: jnp.tanh(x * y)]
-    results = [ttweave.compile(chain, x, x).load(device).run(x, x)[0] for chain in chains]
-    results = [y.astype(F32).round(2) for y in results]
-    expected = [[np.inf, np.inf, 1, 1, 2], [0] * 5, [1, 1, 0, 0, 0.76]]
-    np.testing.assert_array_equal(results, np.array(expected, F32))
+    x, w = np.array([[np.nan, np.inf, -0.0, 1e-40, 1]], BF16), np.ones((1, 32), BF16)
+    (result,) = ttweave.compile(lambda x, w: w @ w.T / 32 + x, x, w).load(device).run(x, w)
+    np.testing.assert_array_equal(result.astype(F32), [[np.inf, np.inf, 1, 1, 2]])
 
 
 STEPS = [

@@ -123,7 +123,7 @@ _define(ops.TYPECAST, INTEGER, "is_nonzero({0})", 4, BOOLEAN)
 _define(ops.TYPECAST, BOOLEAN, "{0}", 0, INTEGER)
 _define(ops.TYPECAST, FLOAT, "round_to_bfloat16({0})", 14, "bf16")
 _define(ops.TYPECAST, FLOAT, "round_to_float16({0})", 20, "f16")
-for _type in ("bf16", "f16"):
+for _type in ("bf16", "f16", FLOAT):
     _define(ops.TYPECAST, _type, "{0}", 0, FLOAT)
 _define(ops.BITCAST, FLOAT, "bits({0})", 0, INTEGER)
 _define(ops.BITCAST, INTEGER, "real({0})", 0, FLOAT)

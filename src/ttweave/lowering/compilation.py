@@ -25,8 +25,6 @@ class Compilation:
     nan_checks: NanChecks = field(default_factory=NanChecks)
     results: dict[Value, Port] = field(default_factory=dict)
     """The graph's outputs, as the source declares them."""
-    wide: set[Value] = field(default_factory=set)
-    """The bfloat16 arguments and constants that are uploaded in float32."""
     weights: dict[str, Array] = field(default_factory=dict)
 
     @property

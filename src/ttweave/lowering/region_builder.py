@@ -95,6 +95,8 @@ class Outline:
 
     def _spelled(self, node: Value) -> int:
         op, operands, lanes = node.op, list(map(self._number, node.operands)), _lanes(node.dtype)
+        if op is ttnn.ROUND and node.attrs["to"] is F32:
+            return self._add(ops.TYPECAST.name, F32, *operands)
         if op is ttnn.ROUND:
             return self._rounded(operands[0], node.attrs["to"])
         if op is ttnn.RETYPE or op is ops.TYPECAST:

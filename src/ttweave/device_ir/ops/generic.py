@@ -18,7 +18,8 @@ from ttweave.device_ir.spellings import core_ranges
 ROUND = Op(
     "kernel.round", lambda x, to: x, lambda x, to: x.astype(to.numpy), {"to": ""}, elementwise=True
 )
-"""An op of the graph, for regions: a float32 with only the digits and the range of a half float."""
+"""An op of the graph, for regions: a float32 with only the digits and the range of a float type.
+With float32 itself, it only makes its operand pass through a kernel of our own."""
 
 
 def _region_results(*arrays: Array, region: Region, types: tuple[TensorType, ...]) -> Any:

@@ -12,7 +12,7 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import F16
 from ttweave.lowering.legalize.element_types import retyped
-from ttweave.lowering.legalize.fragile import SHOWING, is_exact, only_shown
+from ttweave.lowering.legalize.fragile import SHOWING, is_exact
 from ttweave.optimize import WEIGHTED_SUMS
 from ttweave.optimize.decisions import Care, layer_numbers, tests_range, within_reach
 
@@ -50,7 +50,11 @@ def visible_overflows(nodes: list[Value]) -> set[Value]:
     results = {node: Care.RANGE for node in nodes if node.op in (*SHOWING, ops.UPDATE)}
     seen = {*within_reach(nodes, results, layer_numbers(nodes))}
     seen.update(post_order(filter(tests_range, nodes)))
-    shown = only_shown(nodes)
+    shown = {node for node in nodes if node.op in SHOWING}  # and the moves that lead only there
+    for node in reversed(nodes):
+        as_it_is = node.op.moves and node.op.pure and node.op is not ops.BITCAST
+        if as_it_is and shown.issuperset(node.users):
+            shown.add(node)
     return {node for node in seen if node.op in _GROWING and not shown.issuperset(node.users)}
 
 

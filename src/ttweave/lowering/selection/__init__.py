@@ -30,7 +30,6 @@ def select(c: Compilation) -> None:
     nodes = graph.nodes()
     emitter = Emitter(
         Chip.of(module.system),
-        c.wide,
         digits=c.digits,
         block_weights=c.options.precision == "bfp8",
         embeds_constants=not c.options.linked and constants_fit_the_binary(nodes),

@@ -7,7 +7,7 @@ constant is made in the first form that is asked of it. So is an argument, but f
 is the source's.
 """
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -74,21 +74,20 @@ class _Held:
 
 class Emitter:
     """Collects instructions. `inputs` has the tensor of each argument in use, and of each large
-    constant unless it `embeds_constants`. Those in `wide` are declared in float32. A float32
-    matmul splits its factors into so many `digits`, or is TT-NN's own if that is 0. If the
-    program `is_planned`, the passes of `planning` will follow."""
+    constant unless it `embeds_constants`. A float32 matmul splits its factors into so many
+    `digits`, or is TT-NN's own if that is 0. If the program `is_planned`, the passes of `planning`
+    will follow."""
 
     def __init__(
         self,
         chip: Chip,
-        wide: Collection[Value],
         *,
         digits: int,
         block_weights: bool,
         embeds_constants: bool,
         is_planned: bool,
     ) -> None:
-        self.chip, self.wide, self.digits, self.is_planned = chip, wide, digits, is_planned
+        self.chip, self.digits, self.is_planned = chip, digits, is_planned
         self.block_weights, self.embeds_constants = block_weights, embeds_constants
         self.instructions: list[Instruction] = []
         self.inputs: dict[Value, Tensor] = {}
@@ -184,7 +183,7 @@ class Emitter:
     def _declare(self, held: _Held, leaf: Value, wanted: Spec) -> None:
         if leaf.op not in (ttir.ARGUMENT, ttir.CONSTANT):
             raise CompileError(f"{leaf.op} on {leaf.type} has no TT-NN lowering", leaf.location)
-        storage = FLOAT32 if leaf in self.wide else natural_storage(leaf.dtype)
+        storage = natural_storage(leaf.dtype)
         if (storage, wanted.storage) == (INT32, UINT32):
             storage = wanted.storage
         shape = wanted.shape if leaf.static or leaf.rank > MAX_RANK else matrix_shape(leaf.shape)

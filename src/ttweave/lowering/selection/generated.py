@@ -7,7 +7,7 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.reduction import SCANS
 from ttweave.canonical_ir.types import U32, Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import FLOAT32, INT32, MAX_RANK, Spec, Tensor
+from ttweave.device_ir.program import INT32, MAX_RANK, Spec, Tensor
 from ttweave.kernels import indexing
 from ttweave.kernels.ranking import rank_launch
 from ttweave.kernels.scans import scan_launch
@@ -32,7 +32,7 @@ def as_held(e: Emitter, x: Value, shape: Shape, *, keeps_rows: bool = True) -> T
     shapes = [spec.shape for spec in (*held.views, form) if spec]
     if form is None:
         leaf = held.leaf or x
-        form = Spec((), FLOAT32 if leaf in e.wide else natural_storage(leaf.dtype))
+        form = Spec((), natural_storage(leaf.dtype))
         shapes = [leaf.shape] if 0 < leaf.rank <= MAX_RANK and not leaf.static else []
     suiting = (own for own in shapes if own and (own[-1] == shape[-1] or not keeps_rows))
     return e.form(x, Spec(next(suiting, _on_device(shape)), form.storage, form.tiled))

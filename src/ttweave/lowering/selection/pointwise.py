@@ -100,7 +100,7 @@ def storage_at_hand(e: Emitter, x: Value) -> str:
     if form := e.existing(x):
         is_float = form.storage in (FLOAT32, BFLOAT16)
         return form.storage if is_float == x.dtype.is_float else natural_storage(x.dtype)
-    return FLOAT32 if e.held[x].leaf in e.wide else natural_storage(x.dtype)
+    return natural_storage(x.dtype)
 
 
 @selects(ops.REGION)

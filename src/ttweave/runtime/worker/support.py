@@ -1,11 +1,28 @@
 # What the calls need beside `ttnn`. `ttweave --emit python` copies this text into its scripts.
 
+import ctypes
 from typing import Any
 
 import numpy as np
 import ttnn
 
 NUMPY_TYPES = {ttnn.int32: np.int32, ttnn.uint32: np.uint32, ttnn.uint16: np.uint16}
+
+
+class Bfloat16:
+    """Offers an array's bits through DLPack. As float32, it would lose the signs of its NaNs."""
+
+    TYPE_CODE_AT, BFLOAT = 20, 4  # in DLPack's DLTensor
+
+    def __init__(self, halves: Any) -> None:
+        self.bits = halves.view(np.uint16)
+
+    def __dlpack__(self, **_: Any) -> Any:
+        capsule = self.bits.__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_uint8.from_address(address + self.TYPE_CODE_AT).value = self.BFLOAT
+        return capsule
 
 
 def upload(device: Any, array: Any, shape: Any, dtype: Any, layout: Any, memory: Any) -> Any:
@@ -15,11 +32,14 @@ def upload(device: Any, array: Any, shape: Any, dtype: Any, layout: Any, memory:
         parts = [upload(device, part, shape, dtype, layout, None) for part in array]
         tensor = ttnn.from_host_shards(parts, device.shape)
     else:
-        array = np.asarray(array, NUMPY_TYPES.get(dtype, np.float32), order="C").reshape(shape)
+        is_bfloat16 = array.dtype.kind == "V"
+        held = array.dtype if is_bfloat16 else NUMPY_TYPES.get(dtype, np.float32)
+        array = np.asarray(array, held, order="C").reshape(shape)
         # A row-major tensor would share the array's memory, and TT-NN takes none that is read-only.
         if layout == ttnn.ROW_MAJOR_LAYOUT or not array.flags.writeable:
             array = array.copy()
-        tensor = ttnn.Tensor(tensor=array, data_type=dtype, layout=layout)
+        offered = Bfloat16(array) if is_bfloat16 else array
+        tensor = ttnn.Tensor(tensor=offered, data_type=dtype, layout=layout)
     return tensor if memory is None else ttnn.to_device(tensor, device, memory_config=memory)
 
 
@@ -44,11 +64,8 @@ def copied(tensor: Any) -> Any:
 
 
 def from_bytes(content: Any, dtype: str, count: int = -1, offset: int = 0) -> Any:
-    """`ttnn` takes a bfloat16 as the float32 whose upper half it is."""
-    if dtype != "bfloat16":
-        return np.frombuffer(content, dtype, count, offset)
-    halves = np.frombuffer(content, np.uint16, count, offset)
-    return np.left_shift(halves, 16, dtype=np.uint32).view(np.float32)
+    """NumPy has no bfloat16, so that comes as pairs of bytes."""
+    return np.frombuffer(content, "V2" if dtype == "bfloat16" else dtype, count, offset)
 
 
 class Launch:
