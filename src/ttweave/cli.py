@@ -14,7 +14,6 @@ import ttweave
 from ttweave.errors import CompileError, printable
 from ttweave.files import refuse_replacing
 from ttweave.frontends import frontend_names, named_frontend
-from ttweave.options import PRECISIONS
 
 _FILE = click.Path(path_type=Path)
 _MODELS = click.argument("models", type=_FILE, nargs=-1, required=True, metavar="MODEL...")
@@ -75,7 +74,7 @@ def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
             ),
             click.option(
                 "--precision",
-                type=click.Choice(PRECISIONS, False),
+                type=click.Choice(["source", "highest", "tf32", "bf16", "bfp8"], False),
                 help="Default: source. highest and tf32 change only float32 matmuls and "
                 "convolutions, to six digits and to three.",
             ),

@@ -15,8 +15,6 @@ _DTYPE_NAMES = {
     **{name.replace("ui", "u"): dtype for name, dtype in DTYPES.items()},
 }
 
-PRECISIONS = ("source", "highest", "tf32", "bf16", "bfp8")
-
 
 class InputSpec(NamedTuple):
     """What `--input` says of one input. Without a `dtype`, the model's own holds."""
@@ -69,7 +67,7 @@ class Options:
 
 _CHOICES = {
     "opt_level": (0, 1, 2),
-    "precision": PRECISIONS,
+    "precision": ("source", "highest", "tf32", "bf16", "bfp8"),
     "arch": ("blackhole", "wormhole"),
     "embed_trace": (False, True),
 }

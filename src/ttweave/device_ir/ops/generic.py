@@ -54,8 +54,9 @@ def _call(c: Call) -> str:
 
 def _evaluate(step: Instruction, *arrays: Array) -> Array | list[Array]:
     computed = step.attrs["program"].region.evaluate(arrays)
+    first = arrays[0] if arrays else None  # a weight that stands for its digits is not copied
     results = [
-        np.ascontiguousarray(array).reshape(tensor.spec.shape)
+        (array if array is first else np.ascontiguousarray(array)).reshape(tensor.spec.shape)
         for array, tensor in zip(computed, step.outputs, strict=True)
     ]
     return results if len(results) > 1 else results[0]

@@ -21,7 +21,8 @@ from ttweave.lowering.selection.table import selects
 def by_digits(e: Emitter, node: Value) -> Tensor:
     a, b, *bias = node.operands
     swapped = (*range(b.rank - 2), b.rank - 1, b.rank - 2)
-    if transposed := b.op is ttir.PERMUTE and b.attrs["permutation"] == swapped:
+    # A weight is transposed at load, so that its layout in the source does not show in a call.
+    if transposed := not b.static and b.op is ttir.PERMUTE and b.attrs["permutation"] == swapped:
         (b,) = b.operands
     if b.rank > MAX_RANK:
         factors = [batched(e, x, node.shape[:-2]) for x in (a, b)]
