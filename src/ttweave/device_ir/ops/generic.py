@@ -54,7 +54,7 @@ def _call(c: Call) -> str:
 
 def _evaluate(step: Instruction, *arrays: Array) -> Array | list[Array]:
     computed = step.attrs["program"].region.evaluate(arrays)
-    first = arrays[0] if arrays else None  # a weight that stands for its digits is not copied
+    first: Any = arrays[0] if arrays else None  # a weight that stands for its digits is not copied
     results = [
         (array if array is first else np.ascontiguousarray(array)).reshape(tensor.spec.shape)
         for array, tensor in zip(computed, step.outputs, strict=True)
