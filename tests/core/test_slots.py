@@ -82,7 +82,7 @@ def test_weights_have_the_shapes_of_their_slots(device):
     assert {p.name: slots[p.slot] for p in entry.arguments if p.stored} == {
         name: array.shape for name, array in executable.weights.items()
     }
-    assert_agrees(executable.load(device).run(images.numpy())[0], module(images).numpy(), 1e-2)
+    assert_agrees(executable.load(device).run(images.numpy())[0], module(images).numpy(), 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def test_a_plan_obeys_its_chips_sizes(tmp_path):
         sample((1024, 1024), jnp.bfloat16),
     )
     for arch, grid, peak in [("blackhole", "11, 10", 2), ("wormhole", "8, 8", 1)]:
-        executable = ttweave.compile(lambda x: jnp.sin(jnp.cos(x @ weight)), x, arch=arch)
+        executable = ttweave.compile(lambda x: jnp.sin(x @ weight) @ weight, x, arch=arch)
         steps = ttweave.inspect(executable.save(tmp_path / "model.ttnn")[0]).steps
         assert f"core_coord<{grid}>" in executable.ttnn
         assert max(step.l1 for step in steps) == peak * 24_576 * 1024 * 2
