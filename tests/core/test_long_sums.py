@@ -262,5 +262,5 @@ def test_the_host_shows_the_softmax_kernels_drift(monkeypatch):
     """On the simulator, the kernel's weights for a row this long add up to 1.018."""
     monkeypatch.setattr(ttnn, "ROW_REACH", 262_144)
     x = sample((2, 262_144), BF16)
-    (result,) = ttweave.compile(wide(nn.softmax), x).run(x)
+    (result,) = ttweave.compile(lambda x: wide(nn.softmax)(np.eye(2, dtype=BF16) @ x), x).run(x)
     np.testing.assert_allclose(result.astype(F32).sum(1), 1.018, atol=0.008)

@@ -144,7 +144,7 @@ def test_check_names_the_op_that_ttnn_refuses(tmp_path):
 @pytest.mark.mock
 def test_check_builds_kernels_and_allocates(tmp_path):
     ttweave.compile(lambda x: jnp.sin(x) + x, X).save(tmp_path / "model.ttnn")
-    assert ttweave.check(tmp_path / "model.ttnn") == (2, 2)
+    assert ttweave.check(tmp_path / "model.ttnn") == (1, 1)
 
 
 def test_names_stay_text_in_every_output():

@@ -77,10 +77,11 @@ def test_a_decoder_layer_is_what_an_expert_would_write():
     }
 
 
-def test_a_cnn_is_transposed_once():
+def test_a_cnn_needs_no_permute():
+    """A kernel of our own moves the image, and the layers stay channels-last."""
     function, arrays = NETWORKS["resnet"](jnp.bfloat16)
     found = ttnn_ops(ttweave.compile(function, *arrays))
-    assert (found["permute"], found["conv2d"], found["multiply"], found["add"]) == (1, 6, 0, 2)
+    assert (found["permute"], found["conv2d"], found["multiply"], found["add"]) == (0, 6, 0, 2)
 
 
 @pytest.mark.mock

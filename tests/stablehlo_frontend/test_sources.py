@@ -225,8 +225,8 @@ def test_compile_and_run_from_the_command_line(tmp_path, monkeypatch):
     assert_agrees(np.load("out.npz")["output0"], function(X))
     for kind, expected in {
         "ttir": '"ttir.erfc"',
-        "ttnn": '"ttnn.exp"',
-        "python": "ttnn.exp(",
+        "ttnn": '"ttnn.generic"',
+        "python": "ttnn.generic_op(",
     }.items():
         assert expected in call(f"stablehlo model.mlir --emit {kind} --dump-ir stages").stdout
     assert len(list((tmp_path / "stages").glob("*.mlir"))) == 4
