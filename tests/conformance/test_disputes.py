@@ -13,6 +13,8 @@ from ttweave.frontends.onnx import run_source
 from ttweave.options import parse_options
 from ttweave.tools.comparison import difference
 
+pytest.importorskip("onnxruntime")
+
 # For each input in turn: what its first element becomes, or its whole first row, or None.
 WITNESSES = {
     "sign": [np.nan],

@@ -19,6 +19,8 @@ from ttweave.conformance.cases.disputes import DISPUTES
 from ttweave.conformance.op_table import canonical_ops, write_op_table
 from ttweave.frontends.stablehlo.converter import CONVERTERS
 
+pytest.importorskip("onnxruntime")
+
 NAMES = [case.name for cases in FAMILIES.values() for case in cases]
 
 
