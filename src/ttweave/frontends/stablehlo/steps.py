@@ -104,7 +104,7 @@ def process_counts(module: Any) -> tuple[int, int] | None:
     attributes = module.operation.attributes
     if not any(name in attributes for name in _PROCESS_COUNTS):
         return None
-    given = (attributes[name] if name in attributes else 1 for name in _PROCESS_COUNTS)  # noqa: SIM401
+    given = (attributes[name] if name in attributes else 1 for name in _PROCESS_COUNTS)
     replicas, partitions = (max(1, n.value) if isinstance(n, ir.IntegerAttr) else 1 for n in given)
     return replicas, partitions
 
