@@ -1,10 +1,12 @@
 """An instruction with kernels of our own as operations of the flatbuffer, and back.
 
 The format's generic op has no results: it fills tensors that an `EmptyOp` made. Its debug info
-ends with a line that has its region.
+ends with a line that has its region, and after a tab its estimate.
 """
 
+import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -28,6 +30,7 @@ from ttweave.device_ir.program import (
     rectangles,
 )
 from ttweave.device_ir.region import Region
+from ttweave.device_ir.timing import Cycles
 from ttweave.errors import Location
 
 EMPTY = "EmptyOp"
@@ -78,6 +81,19 @@ def _program(launch: Launch, specs: tuple[Spec, ...]) -> dict[str, Any]:
     return {"kernels": kernels, "semaphores": semaphores, "cbs": buffers}
 
 
+@lru_cache(1024)
+def _described(launch: Launch) -> str:
+    estimate = json.dumps([launch.cycles, launch.passes], separators=(",", ":"))
+    return f"{launch.region.to_json()}\t{estimate}"
+
+
+def _with_estimate(launch: Launch, text: str) -> Launch:
+    cycles, passes = json.loads(text) if text else (None, ())
+    if not all(0 <= number < 2**63 for number in (*(cycles or ()), *passes)):
+        raise ValueError("a kernel has a bad estimate")
+    return replace(launch, cycles=Cycles(*cycles) if cycles else None, passes=tuple(passes))
+
+
 def encode_launch(
     instruction: Instruction, reference: Callable[[Tensor], dict[str, Any]]
 ) -> list[dict[str, Any]]:
@@ -93,7 +109,7 @@ def encode_launch(
         "additional_args": (),
         "program": ("ProgramDescriptor", _program(launch, tuple(instruction.specs))),
     }
-    described = f"{source_op}\n{launch.region.to_json()}"
+    described = f"{source_op}\n{_described(launch)}"
     return [
         *operations,
         {"type": ("GenericOp", fields), "debug_info": described, "loc_info": place},
@@ -108,13 +124,15 @@ class LaunchDecoder:
         self.launches: dict[tuple[int, str], Launch] = {}
 
     def decode(self, operation: dict[str, Any]) -> Instruction:
-        (_, fields), (source_op, _, region) = (
+        (_, fields), (source_op, _, described) = (
             operation["type"],
             operation["debug_info"].rpartition("\n"),
         )
         tensors, program = list(map(self.tensor, fields["io_tensors"])), fields["program"][1]
-        if (key := (id(program), region)) not in self.launches:
-            self.launches[key] = _launch(program, Region.from_json(region), len(tensors))
+        if (key := (id(program), described)) not in self.launches:
+            region, _, estimate = described.partition("\t")
+            launch = _launch(program, Region.from_json(region), len(tensors))
+            self.launches[key] = _with_estimate(launch, estimate)
         count = len((launch := self.launches[key]).region.inputs)
         location = Location(source_op, operation["loc_info"])
         return Instruction(

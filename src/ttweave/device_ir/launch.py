@@ -9,6 +9,7 @@ import xxhash
 
 from ttweave.device_ir.program import DRAM, Cores, Spec
 from ttweave.device_ir.region import Region
+from ttweave.device_ir.timing import Cycles
 
 READER, WRITER, COMPUTE = "Reader", "Writer", "Compute"
 MOST_BUFFERS = 64
@@ -39,6 +40,10 @@ class Launch:
 
     The compute kernel has 32-bit registers: four tiles, while the packer empties four others, or
     with `all_registers` eight.
+
+    `cycles` is the writer's estimate. It leaves out `dram`, and the bytes that other cores fetch
+    from a core's L1, because the tensors are placed later. Those follow from `passes`: how much of
+    each input and result crosses the NoC, where 1, the default, is all of it once.
     """
 
     region: Region
@@ -47,6 +52,8 @@ class Launch:
     buffers: tuple[Buffer, ...]
     semaphores: int = 0
     all_registers: bool = False
+    cycles: Cycles | None = None
+    passes: tuple[float, ...] = ()
 
     @cached_property
     def _digest(self) -> str:
