@@ -18,7 +18,7 @@ def convolution(channels, size=3, stride=1):
 @pytest.mark.parametrize("shape", [(2, 3, 37, 45), (1, 8, 5, 530)], ids=str)
 def test_the_image_is_moved_once(shape, device):
     executable = assert_like_jax(convolution(shape[1]), sample(shape, BF16), device=device)
-    assert ttnn_ops(executable)["generic"] == 1
+    assert [step.op.name for step in executable.module.entry.work[:2]] == ["generic", "conv2d"]
     assert ttnn_ops(executable).keys() <= {"empty", "generic", "conv2d", "reshape"}
 
 

@@ -75,6 +75,7 @@ def _program(launch: Launch, specs: tuple[Spec, ...]) -> dict[str, Any]:
             "core_range": cores,
             "formats": [{"buffer_index": index, "dtype": b.storage, "page_size": b.page_bytes}],
         }
+        | ({} if b.tensor is None else {"buffer": {"tensor_operand_index": b.tensor}})
         for index, b in enumerate(launch.buffers)
     ]
     semaphores = [{"id": index, "core_ranges": cores} for index in range(launch.semaphores)]
@@ -150,9 +151,10 @@ def _launch(program: dict[str, Any], region: Region, tensors: int) -> Launch:
     buffers = []
     for fields, mode in zip(program["cbs"], compute["unpack_to_dest_modes"], strict=False):
         storage, size = (fields["formats"][0][name] for name in ("dtype", "page_size"))
-        if storage not in STORAGES or not size:
+        tensor = fields.get("buffer", {}).get("tensor_operand_index")
+        if storage not in STORAGES or not size or (tensor or 0) >= tensors:
             raise ValueError("a kernel has a bad buffer")
-        buffers.append(Buffer(storage, size, fields["total_size"] // size, mode == "Fp32"))
+        buffers.append(Buffer(storage, size, fields["total_size"] // size, mode == "Fp32", tensor))
     return Launch(
         region,
         rectangles(program["kernels"][0]["core_ranges"]),

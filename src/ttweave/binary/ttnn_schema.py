@@ -147,7 +147,9 @@ table KernelDescriptor: source:string _ config:KernelConfig core_ranges:CoreRang
   ct_args:KernelCoreArgs _ common_rt_args:KernelCoreArgs
 table SemaphoreDescriptor: id:u32 _ core_ranges:CoreRangeSet
 table KernelCBFormat: buffer_index:u32 dtype:DataType page_size:u32
+table KernelGlobalCBIndexOfTensor: tensor_operand_index:u32
 table KernelCBDescriptor: total_size:u32 core_range:CoreRangeSet formats:[KernelCBFormat]
+  buffer:KernelGlobalCBIndexOfTensor
 table ProgramDescriptor: kernels:[KernelDescriptor] semaphores:[SemaphoreDescriptor]
   cbs:[KernelCBDescriptor]
 table GenericOp: io_tensors:[TensorRef] additional_args_type:[Unused] additional_args:[Unused]

@@ -1,6 +1,6 @@
 """A device program of our own: its kernels' source, its circular buffers and its cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -26,12 +26,14 @@ class Kernel(NamedTuple):
 
 class Buffer(NamedTuple):
     """A circular buffer on each core. Its number is its position. A `direct` one is unpacked to the
-    vector unit's registers with all its 32 bits, and the matrix unit cannot read it."""
+    vector unit's registers with all its 32 bits, and the matrix unit cannot read it. One that names
+    a sharded `tensor` is that tensor's shard, and takes no L1 of its own."""
 
     storage: str
     page_bytes: int
     pages: int
     direct: bool = False
+    tensor: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +46,9 @@ class Launch:
     `cycles` is the writer's estimate. It leaves out `dram`, and the bytes that other cores fetch
     from a core's L1, because the tensors are placed later. Those follow from `passes`: how much of
     each input and result crosses the NoC, where 1, the default, is all of it once.
+
+    The planner may shard the tensors of a launch that has `for_shards`, all alike. Given their
+    specs, that function makes the launch which then runs. It is not saved.
     """
 
     region: Region
@@ -54,6 +59,7 @@ class Launch:
     all_registers: bool = False
     cycles: Cycles | None = None
     passes: tuple[float, ...] = ()
+    for_shards: Callable[[tuple[Spec, ...]], Launch] | None = None
 
     @cached_property
     def _digest(self) -> str:
@@ -65,7 +71,7 @@ class Launch:
 
     @property
     def l1_bytes(self) -> int:
-        return sum(buffer.page_bytes * buffer.pages for buffer in self.buffers)
+        return sum(b.page_bytes * b.pages for b in self.buffers if b.tensor is None)
 
 
 class Address(NamedTuple):

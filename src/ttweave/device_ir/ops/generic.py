@@ -10,10 +10,12 @@ from ttweave.canonical_ir.types import Array, TensorType
 from ttweave.device_ir.call import Call, dtype, placement
 from ttweave.device_ir.launch import COMPUTE, MOST_BUFFERS, Address, Kernel, Launch, all_arguments
 from ttweave.device_ir.needs import KB, Scratch
-from ttweave.device_ir.op import ANY_LAYOUT, WHEN_SELECTED, DeviceOp, Format, Trait
+from ttweave.device_ir.op import ANY_LAYOUT, DeviceOp, Format, Sharding, Trait
 from ttweave.device_ir.program import STORAGES, Instruction
 from ttweave.device_ir.region import Region
 from ttweave.device_ir.spellings import core_ranges
+
+_ON_TENSOR = "kernel_cb_global_buffer_address_of_tensor"
 
 ROUND = Op(
     "kernel.round", lambda x, to: x, lambda x, to: x.astype(to.numpy), {"to": ""}, elementwise=True
@@ -44,7 +46,8 @@ def _call(c: Call) -> str:
         numbers = [~n.tensor if isinstance(n, Address) else n for n in given]
         kernels.append(f"({kernel.role!r}, {c.shared('source', ascii(kernel.source))}, {numbers})")
     buffers = (
-        f"({dtype(b.storage)}, {b.page_bytes}, {b.pages}, {b.direct})" for b in launch.buffers
+        f"({dtype(b.storage)}, {b.page_bytes}, {b.pages}, {b.direct}, {b.tensor})"
+        for b in launch.buffers
     )
     results = (f"({list(s.shape)}, {placement(s)})" for s in c.specs[len(c.inputs) :])
     lists = ", ".join(f"[{', '.join(items)}]" for items in (kernels, buffers, results))
@@ -92,7 +95,8 @@ def _printed(step: Instruction) -> dict[str, str]:
     kernels = ", ".join(_kernel_text(kernel, step, cores) for kernel in launch.kernels)
     buffers = ", ".join(
         f"<total_size = {b.page_bytes * b.pages}, core_ranges = {cores}, formats = [<buffer_index"
-        f" = {index}, dtype = {STORAGES[b.storage].mlir}, page_size = {b.page_bytes}>]>"
+        f" = {index}, dtype = {STORAGES[b.storage].mlir}, page_size = {b.page_bytes}>]"
+        + (">" if b.tensor is None else f", buffer = #ttnn.{_ON_TENSOR}<{b.tensor}>>")
         for index, b in enumerate(launch.buffers)
     )
     semaphores = ", ".join(
@@ -106,6 +110,15 @@ def _printed(step: Instruction) -> dict[str, str]:
     }
 
 
+def _takes_shards(step: Instruction, *_: object) -> bool:
+    return step.attrs["program"].for_shards is not None
+
+
+def _as_placed(step: Instruction) -> Launch:
+    launch: Launch = step.attrs["program"]
+    return launch.for_shards(tuple(step.specs)) if launch.for_shards else launch
+
+
 GENERIC = DeviceOp(
     "generic",
     format=Format("GenericOp", "io_tensors", outputs=""),
@@ -113,8 +126,9 @@ GENERIC = DeviceOp(
     printed=_printed,
     demands=[ANY_LAYOUT],
     traits=Trait.FILLS_EMPTY,
-    sharding=WHEN_SELECTED,
+    sharding=Sharding(_takes_shards, _takes_shards),
+    configure=lambda step, _chip: {"program": _as_placed(step)},
     call=_call,
     evaluate=_evaluate,
-    scratch=lambda step, _chip: Scratch(step.attrs["program"].l1_bytes + KB),
+    scratch=lambda step, _chip: Scratch(_as_placed(step).l1_bytes + KB),
 )

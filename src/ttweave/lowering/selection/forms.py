@@ -32,6 +32,7 @@ from ttweave.device_ir.program import (
     Tensor,
 )
 from ttweave.errors import UNKNOWN, CompileError, Location
+from ttweave.kernels.regrouping import regrouping_launch, regroups_faster
 from ttweave.lowering.legalize.element_types import refuse_wide_constant
 
 _SMALL = 1024  # elements of a constant that is always in the binary, once for each of its forms
@@ -154,11 +155,17 @@ class Emitter:
             self._declare(held, leaf, matrix)
         if spec not in known:
             tensor = self._convert(held, matrix)
-            known[spec] = tensor if matrix is spec else self._reshaped(tensor, spec.shape)
+            known[spec] = tensor if matrix is spec else self.reshaped(tensor, spec.shape)
         return known[spec]
 
-    def _reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
-        return self.emit(ops.RESHAPE, [tensor], tensor.spec._replace(shape=shape), shape=shape)
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if (spec := tensor.spec).shape == shape:
+            return tensor
+        result = spec._replace(shape=shape)
+        if self.is_planned and not tensor.static and regroups_faster(spec, result, self.chip):
+            launch = regrouping_launch(spec, result, self.chip)
+            return self.emit(ops.GENERIC, [tensor], result, program=launch)
+        return self.emit(ops.RESHAPE, [tensor], result, shape=shape)
 
     def _inline(self, constant: Value, spec: Spec) -> Tensor:
         array = stored_constant(constant, spec.storage)
@@ -195,7 +202,7 @@ class Emitter:
             self.inputs[leaf] = held.forms[spec] = Tensor(spec, leaf.static)
         elif matrix_shape(leaf.shape)[-2:] == shape[-2:]:
             given = self.inputs[leaf] = Tensor(spec._replace(shape=leaf.shape), leaf.static)
-            held.forms[spec] = self._reshaped(given, shape)
+            held.forms[spec] = self.reshaped(given, shape)
             (held.views if leaf.rank < 2 else held.forms)[given.spec] = given
         else:
             held.forms[spec] = self._reshaped_on_host(leaf, spec)
@@ -203,7 +210,7 @@ class Emitter:
     def _reshaped_on_host(self, weight: Value, spec: Spec) -> Tensor:
         """In its own shape, a weight such as a 1x1 filter could be nearly all tile padding."""
         self.inputs[weight] = Tensor(Spec(weight.shape, spec.storage, False, HOST), True)
-        tensor = self._reshaped(self.inputs[weight], spec.shape)
+        tensor = self.reshaped(self.inputs[weight], spec.shape)
         if spec.tiled:
             tensor = self.emit(ops.TO_LAYOUT, [tensor], spec._replace(memory=HOST))
         return tensor if spec.memory == HOST else self.emit(ops.TO_DEVICE, [tensor], spec)
@@ -219,8 +226,12 @@ class Emitter:
         while spec != wanted:
             op, following = _step(spec, wanted)
             if following not in held.forms:
-                attrs = {"shape": following.shape} if op is ops.RESHAPE else {}
-                held.forms[following] = self.emit(op, [held.forms[spec]], following, **attrs)
+                x = held.forms[spec]
+                held.forms[following] = (
+                    self.reshaped(x, following.shape)
+                    if op is ops.RESHAPE
+                    else self.emit(op, [x], following)
+                )
             spec = following
         return held.forms[spec]
 

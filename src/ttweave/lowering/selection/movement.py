@@ -7,7 +7,8 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT16, UINT32, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, TILE, UINT32, Spec, Tensor
+from ttweave.kernels.pooling import pooling_launch
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.pointwise import broadcast, merged_axes
 from ttweave.lowering.selection.table import PRECISE, selects
@@ -144,10 +145,22 @@ def _around(x: Value, first: int, last: int) -> tuple[Shape, int]:
     return (outer, x.size // (outer * inner), *([inner] if inner > 1 else [])), 1
 
 
+def _holds_pixels(form: Spec | None, shape: Shape) -> bool:
+    """Whether the form is one matrix of the pixels of several images, which share its tiles."""
+    if len(shape) != 3 or shape[0] == 1 or shape[1] % TILE == 0:
+        return False
+    return form == Spec((1, 1, shape[0] * shape[1], shape[2]), BFLOAT16)
+
+
 @selects(*_REDUCTIONS)
 def reduction(e: Emitter, node: Value) -> Tensor:
     (x,), axes = node.operands, node.attrs["dim_arg"]
     shape, axis = _around(x, axes[0], axes[-1])
+    is_sum = node.op in (ttir.SUM, ttir.MEAN) and axis == 1
+    if e.is_planned and is_sum and _holds_pixels(e.existing(x), shape):
+        launch = pooling_launch(node.op, shape, e.chip)
+        rows = e.need(x, (1, 1, shape[0] * shape[1], shape[2]))
+        return e.emit(ops.GENERIC, [rows], Spec(shape[::2], BFLOAT16), program=launch)
     source = e.need(x, shape)
     spec = source.spec._replace(shape=replaced(shape, axis, 1))
     attrs = {"dim_arg": (axis,), "keep_dim": True, "compute_config": PRECISE}

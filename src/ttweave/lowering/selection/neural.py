@@ -8,11 +8,11 @@ from ttweave.device_ir import ops
 from ttweave.device_ir.program import BFLOAT8, BFLOAT16, FLOAT32, L1, ROWS, UINT32, Spec, Tensor
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
-from ttweave.lowering.selection.matrices import batched, rows_shape
+from ttweave.lowering.selection.matrices import batched, left_factor_shape, rows_shape
 from ttweave.lowering.selection.products import by_digits
-from ttweave.lowering.selection.table import PRECISE, precision_of, selects
+from ttweave.lowering.selection.table import ACCUMULATING, PRECISE, precision_of, selects
 
-_BLOCK_PRECISE = PRECISE | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
+_BLOCK_PRECISE = ACCUMULATING | {"math_fidelity": "HiFi2"}  # enough for the 7 bits of a bfp8 weight
 
 
 def _right_factor(e: Emitter, b: Value, storage: str) -> Tensor:
@@ -32,11 +32,11 @@ def matmul(e: Emitter, node: Value) -> Tensor:
     if e.digits and storage == FLOAT32 and node.op is not ops.MIXED_MATMUL:
         return by_digits(e, node)
     if b.rank == 2:
-        inputs = [e.need(a, rows_shape(e, a)), _right_factor(e, b, storage)]
+        inputs = [e.need(a, left_factor_shape(e, a)), _right_factor(e, b, storage)]
         inputs += [e.need(row, row.shape) for row in bias]
     else:
         inputs = [batched(e, x, node.shape[:-2]) for x in (a, b)]
-    config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else PRECISE
+    config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else ACCUMULATING
     attrs: dict[str, Any] = {"transpose_a": False, "transpose_b": False, "compute_config": config}
     if activation := node.attrs.get("activation"):
         attrs["activation"] = activation

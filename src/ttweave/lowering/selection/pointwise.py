@@ -7,12 +7,14 @@ from itertools import groupby
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir import ops as ttir
-from ttweave.canonical_ir.types import Shape
+from ttweave.canonical_ir.types import BF16, Shape
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, Spec, Tensor
 from ttweave.kernels import vector_regions
+from ttweave.kernels.residuals import residual_launch
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
 from ttweave.lowering.selection.table import selects
+from ttweave.optimize.matching import alone
 
 
 def merged_axes(*shapes: Shape) -> list[Shape]:
@@ -55,16 +57,8 @@ def _inputs(
         return inputs, shape
     rows = math.prod(shape[:-1])
     for index, (*_, width) in enumerate(shapes):
-        inputs[index] = reshaped(
-            e, broadcast(e, inputs[index], (*shape[:-1], width)), (rows, width)
-        )
+        inputs[index] = e.reshaped(broadcast(e, inputs[index], (*shape[:-1], width)), (rows, width))
     return inputs, (rows, shape[-1])
-
-
-def reshaped(e: Emitter, tensor: Tensor, shape: Shape) -> Tensor:
-    if tensor.spec.shape == shape:
-        return tensor
-    return e.emit(ops.RESHAPE, [tensor], tensor.spec._replace(shape=shape), shape=shape)
 
 
 def broadcast(e: Emitter, tensor: Tensor, shape: Shape) -> Tensor:
@@ -77,14 +71,27 @@ def broadcast(e: Emitter, tensor: Tensor, shape: Shape) -> Tensor:
         if have[axis] != shape[axis]:
             outer, inner = math.prod(have[:axis]), math.prod(shape[axis + 1 :])
             tensor = broadcast(
-                e, reshaped(e, tensor, (outer, 1, inner)), (outer, shape[axis], inner)
+                e, e.reshaped(tensor, (outer, 1, inner)), (outer, shape[axis], inner)
             )
     return tensor
+
+
+def _ends_residual_block(node: Value) -> bool:
+    """Whether it is relu(a + b). One kernel then does both, and the sum's own op is left unused."""
+    total = node.operands[0]
+    if (node.op, total.op, node.dtype) != (ttir.RELU, ttir.ADD, BF16) or node.static:
+        return False
+    a, b = total.operands
+    return alone(total) and a is not b and a.shape == b.shape
 
 
 @selects(*{op for op, _ in ops.EXACT if op.elementwise})
 def elementwise(e: Emitter, node: Value) -> Tensor:
     storage = natural_storage(node.dtype)
+    if e.is_planned and _ends_residual_block(node):
+        inputs, shape = _inputs(e, node.operands[0], node.shape, [storage] * 2)
+        launch = residual_launch((result := Spec(shape, storage),) * 3, e.chip)
+        return e.emit(ops.GENERIC, inputs, result, program=launch)
     inputs, shape = _inputs(e, node, node.shape, [storage] * len(node.operands))
     return e.emit(ops.EXACT[node.op, node.dtype], inputs, Spec(shape, storage))
 

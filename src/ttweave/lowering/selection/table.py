@@ -13,6 +13,8 @@ type Selector = Callable[[Emitter, Value], Tensor | None]
 """Emits a node, and returns its result, in any shape; or None, having seen to that itself."""
 
 PRECISE = {"math_fidelity": "HiFi4", "math_approx_mode": False, "fp32_dest_acc_en": True}
+ACCUMULATING = PRECISE | {"packer_l1_acc": True}
+"""The packer adds each block's float32 sums to those in L1, so they are not loaded back."""
 
 
 def precision_of(op: DeviceOp) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ttweave.kernels.pixels import CHANNELS_LAST, MOST_CHANNELS, pixels_launch, 
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.generated import as_held
-from ttweave.lowering.selection.table import PRECISE, selects
+from ttweave.lowering.selection.table import ACCUMULATING, selects
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
 
@@ -43,7 +43,7 @@ def conv2d(e: Emitter, node: Value) -> Tensor:
         "kernel_size": weight.shape[2:],
         "padding": (top, bottom, left, right),
         "conv2d_config": config,
-        "compute_config": PRECISE,
+        "compute_config": ACCUMULATING,
     }
     weights = [e.need(value, tiled=False, memory=HOST) for value in (weight, *bias)]
     if all(tensor.static for tensor in weights):

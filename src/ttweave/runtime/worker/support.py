@@ -72,7 +72,8 @@ class Launch:
     """Kernels of our own. Calling it makes their results, and runs them.
 
     A kernel is (role, source, arguments), where an argument of ~n stands for the address of tensor
-    n. A circular buffer is (type, bytes of a page, pages, whether it is unpacked to the registers).
+    n. A circular buffer is (type, bytes of a page, pages, whether it is unpacked to the registers,
+    the number of the tensor whose shard it is or None).
     """
 
     def __init__(
@@ -87,8 +88,9 @@ class Launch:
         self.kernels = [(configs.get(role, compute), *rest) for role, *rest in kernels]
         self.buffers = [
             ttnn.CBDescriptor(size * pages, cores, [ttnn.CBFormatDescriptor(index, dtype, size)])
-            for index, (dtype, size, pages, _) in enumerate(buffers)
+            for index, (dtype, size, pages, *_) in enumerate(buffers)
         ]
+        self.shards = [tensor for *_, tensor in buffers]
         self.semaphores = [
             ttnn.SemaphoreDescriptor(id=index, core_ranges=cores, initial_value=0)
             for index in range(semaphores)
@@ -108,7 +110,11 @@ class Launch:
             )
             for config, source, given in self.kernels
         ]
-        ttnn.generic_op(tensors, ttnn.ProgramDescriptor(kernels, self.semaphores, self.buffers))
+        buffers = [
+            buffer if n is None else ttnn.cb_descriptor_from_sharded_tensor(index, tensors[n])
+            for index, (buffer, n) in enumerate(zip(self.buffers, self.shards, strict=True))
+        ]
+        ttnn.generic_op(tensors, ttnn.ProgramDescriptor(kernels, self.semaphores, buffers))
         return results if len(results) > 1 else results[0]
 
 
