@@ -8,6 +8,7 @@ from ttweave.errors import CompileError
 
 if TYPE_CHECKING:
     from ttweave.compiler import Executable, compile
+    from ttweave.integrations.generation.generator import TextGenerator
     from ttweave.integrations.jax_jit import jit
     from ttweave.runtime import Model, check, load
     from ttweave.runtime.resident import DeviceArray
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     from ttweave.tools.verification import verify
 
 __all__ = [
-    "CompileError", "DeviceArray", "Executable", "Model", "check", "compile", "inspect", "jit",
-    "load", "verify",
+    "CompileError", "DeviceArray", "Executable", "Model", "TextGenerator", "check", "compile",
+    "inspect", "jit", "load", "verify",
 ]  # fmt: skip
 
 # Loaded on first use, so that `ttweave --help` does not wait for NumPy.
@@ -30,6 +31,7 @@ _HOMES = {
     "inspect": "tools.inspection",
     "verify": "tools.verification",
     "jit": "integrations.jax_jit",
+    "TextGenerator": "integrations.generation.generator",
 }
 _IMPORTING = threading.RLock()  # threads that enter one package by two modules can deadlock
 

@@ -63,6 +63,10 @@ def _say(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def _wrote(paths: list[Path]) -> str:
+    return "wrote " + " and ".join(f"{path} ({path.stat().st_size / 1e6:.2f} MB)" for path in paths)
+
+
 def _compile_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(
         [
@@ -163,8 +167,7 @@ def _compile_command(frontend: str) -> click.Command:
                 progress("writing")
                 written = executable.save(output, emit=emit)
         if output:
-            sizes = " and ".join(f"{path} ({path.stat().st_size / 1e6:.2f} MB)" for path in written)
-            _say(f"wrote {sizes}: {executable.summary}, in {time.perf_counter() - start:.2f} s")
+            _say(f"{_wrote(written)}: {executable.summary}, in {time.perf_counter() - start:.2f} s")
         else:
             click.echo(getattr(executable, emit), nl=False)
 
@@ -190,6 +193,48 @@ def run(binary: Path, inputs: Path | None, output: Path, device: str, program: s
         results = model.run(**as_declared(arrays, model.inputs))
         write_arrays(output, {port.name: r for port, r in zip(model.outputs, results, strict=True)})
     _say(f"wrote {output}: {', '.join(port.name for port in model.outputs)}")
+
+
+@main.command()
+@click.argument("model")
+@click.argument("prompt", required=False)
+@click.option("--chat", is_flag=True, help="Use the chat template. Without PROMPT, read turns.")
+@click.option("--max-new-tokens", type=click.IntRange(1), help="Default: the model's, or 256.")
+@click.option("--temperature", type=click.FloatRange(0), help="0 is greedy.")
+@click.option("--top-k", type=click.IntRange(0), help="0 keeps every token.")
+@click.option("--top-p", type=click.FloatRange(0, 1))
+@click.option("--seed", type=click.IntRange(0), help="Makes sampling repeatable.")
+@click.option("--language", help="That of a recording, such as en. Default: detected.")
+@click.option("--context", type=click.IntRange(2), help="Tokens in the cache. Default: up to 1024.")
+@click.option("--chunk", type=click.IntRange(1), help="Tokens of a prompt in a call. Default: 64.")
+@click.option("--batch-size", type=click.IntRange(1), help="Rows of a binary that Python will use.")
+@click.option("-o", "--output", type=_FILE, help="Also save the binary. PROMPT is then optional.")
+@click.option("--device", type=click.Choice(["host", "ttnn"], False), default="host")
+@click.option("--trace/--no-trace", default=None, help="Replay steps. Default: on a card.")
+@_compile_options
+def generate(
+    model: str, prompt: str | None, chat: bool, output: Path | None, **options: Any
+) -> None:
+    """Continues a prompt with a language model, or transcribes a recording.
+
+    MODEL is a name on the Hugging Face Hub, a folder, or a binary that was saved with -o. PROMPT is
+    text, or a .wav or .npy file for a speech model. Defaults come from its generation config.
+    """
+    start = time.perf_counter()
+    if prompt is None and not (chat or output):
+        raise click.UsageError("give a PROMPT, --chat or -o")
+    from ttweave.integrations.generation.terminal import Terminal, flag_settings
+
+    names = ("max_new_tokens", "temperature", "top_k", "top_p", "seed", "language")
+    flags = {name: options.pop(name) for name in names}
+    with _progress("starting") as progress:
+        generator = ttweave.TextGenerator(model, progress=progress, **options)
+        if output:
+            progress("writing")
+            _say(_wrote(generator.save(output)))
+    if prompt is not None or chat:
+        terminal = Terminal(generator, flag_settings(generator, flags), _progress, start)
+        terminal.converse() if prompt is None else terminal.answer(prompt, chat=chat)
 
 
 @main.command()

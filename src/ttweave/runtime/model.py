@@ -27,6 +27,11 @@ from ttweave.runtime.transfer import checked
 DEVICES = ("host", "ttnn")
 
 
+def require_device(device: str) -> None:
+    if device not in DEVICES:
+        raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
+
+
 class Model:
     """A binary that is ready to run. If it has several entry points, `model[name]` is the model
     that runs one of them, over the same weights and state."""
@@ -40,8 +45,7 @@ class Model:
         trace: bool = False,
         store: Store | None = None,
     ) -> None:
-        if device not in DEVICES:
-            raise CompileError(f"device must be one of {', '.join(DEVICES)}, got {device!r}")
+        require_device(device)
         if share_state and share_state.device != device:
             raise CompileError("models that share state must be on the same device")
         if share_state and share_state.mesh != module.mesh:

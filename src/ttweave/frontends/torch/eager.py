@@ -49,7 +49,7 @@ def run(
         arguments.append(data)
     try:
         with torch.no_grad():
-            results = _run(program.block, *arguments)
+            results = run_block(program.block, *arguments)
     except MALFORMED as error:
         raise CompileError(f"Torch cannot run the model on these inputs: {error}") from error
     return [
@@ -59,7 +59,7 @@ def run(
     ]
 
 
-def _run(block: Block, *arguments: Any) -> list[Any]:
+def run_block(block: Block, *arguments: Any) -> list[Any]:
     return block.run(arguments, _step)
 
 
@@ -78,12 +78,12 @@ def _call(name: str, /, *args: Any, **kwargs: Any) -> Any:
         case "getitem", [items, position]:
             return items[position]
         case "cond", [predicate, yes, no, operands]:
-            return _run(yes if predicate else no, *operands)
+            return run_block(yes if predicate else no, *operands)
         case "with_effects", [_, inner, *operands]:
             result = _call(inner, *operands, **kwargs)
             return [None, *result] if isinstance(result, list | tuple) else [None, result]
         case function, _ if name.startswith("operator."):
             return FUNCTIONS[function](*args)
         case function, _:
-            callables = [partial(_run, a) if isinstance(a, Block) else a for a in args]
+            callables = [partial(run_block, a) if isinstance(a, Block) else a for a in args]
             return getattr(torch.ops.higher_order, function)(*callables, **kwargs)

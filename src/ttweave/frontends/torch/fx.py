@@ -43,7 +43,7 @@ def record(tensor: Any) -> Recorded:
 
 
 @lru_cache(4096)
-def _target_name(target: Any) -> str:
+def target_name(target: Any) -> str:
     if isinstance(target, torch._ops.OpOverload):
         return str(target)
     if isinstance(target, torch._ops.HigherOrderOperator):
@@ -83,7 +83,7 @@ def read_block(module: Any) -> Block:
             where = place(path, name, meta.get("stack_trace") or "")
             args = _argument(node.args, attributes)
             kwargs = {key: _argument(value, attributes) for key, value in node.kwargs.items()}
-            block.nodes.append(Node(Location(_target_name(node.target), where), args, kwargs, name))
+            block.nodes.append(Node(Location(target_name(node.target), where), args, kwargs, name))
     return block
 
 

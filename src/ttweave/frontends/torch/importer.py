@@ -52,7 +52,9 @@ def _import(program: Program, examples: Sequence[Any], options: Options, blank: 
     types, sizes = dimensions.bind(program, examples, options)
     tensors = [i for i, given in enumerate(program.inputs) if given.kind is Kind.TENSOR]
     state = _plainly_written(program)
-    state.update(i for i, given in enumerate(program.inputs) if given.name in options.state)
+    state.update(
+        i for i, given in enumerate(program.inputs) if given.is_state or given.name in options.state
+    )
     while True:
         first = {position: program.inputs[position].data for position in state}
         if state.intersection(tensors):  # such an input starts out as its example

@@ -82,6 +82,7 @@ class Input(NamedTuple):
     data: Any = None
     path: str = ""  # how `Program.guards` spell it
     is_buffer: bool = False
+    is_state: bool = False  # even if this program only reads it
 
 
 class Output(NamedTuple):
