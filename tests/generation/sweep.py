@@ -1,8 +1,8 @@
-"""Generates with each causal architecture of transformers: `python tests/generation/sweep.py [KIND...]`.
+"""Generates with transformers' causal architectures: `python tests/generation/sweep.py [KIND...]`.
 
 An architecture counts if transformers itself generates with it at toy size. It is right if its
-greedy tokens are transformers' own, and its logits are within 1e-3 of theirs, for a prompt alone and
-for a batch of two lengths. The prompts take several chunks, and are longer than a sliding window.
+greedy tokens are transformers' own, and its logits are within 1e-3 of theirs, for a prompt alone
+and for a batch of two lengths. The prompts take two chunks, and are longer than a sliding window.
 """
 
 import multiprocessing

@@ -25,12 +25,41 @@ _SIZES = {
     "shared_intermediate_size ffn_hidden_size expert_ffn_hidden_size intermediate_size_mlp dff",
 }
 _LATENT = {"qk_rope_head_dim": 32, "qk_nope_head_dim": 32, "qk_head_dim": 64, "v_head_dim": 32}
+_UNSET = ("head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts")
+_HYBRID = ["linear_attention", "full_attention"]
+_MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 32}
+_SHARED = {"num_hidden_layers": 3, "layers_block_type": ["linear_attention", "hybrid", "hybrid"]}
+_SHARED |= {"attention_hidden_size": 256, "attention_head_dim": 64, "num_key_value_heads": 4}
+_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+_INDEXER |= {"indexer_budget": 8, "indexer_compress_ratio": 2}
+_NEEDS = {
+    "bamba": {"attn_layer_indices": [1], **_MAMBA},
+    "dots1": {"n_shared_experts": 1},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "granitemoehybrid": {"layer_types": _HYBRID, **_MAMBA},
+    "hrm_text": {"num_layers_per_stack": 1, "num_hidden_layers": 8},
+    "inkling2_loop_text": {"unpadded_vocab_size": VOCABULARY},
+    "inkling2_text": {"unpadded_vocab_size": VOCABULARY},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 8},
+    "nemotron_h": {"layers_block_type": [*_HYBRID, "moe"], "mamba_num_heads": 8},
+    "qwen4_exp_text": _INDEXER,
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
+    "reformer": {"axial_pos_embds_dim": (64, 64)},
+    "rwkv": {"attention_hidden_size": 128},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": _SHARED,
+    "zamba2": {**_SHARED, "hybrid_layer_ids": [1, 2], "mamba_headdim": 32},
+}
+"""What a default config leaves open, or derives from the sizes that are changed."""
 
 
 def _shrink(config):
-    def assign(name, value, kind=int):
+    def assign(name, value):
         with contextlib.suppress(Exception):  # some are derived, and cannot be set
-            if type(getattr(config, name)) is kind:
+            old = getattr(config, name)
+            if type(old) is type(value) or (old is None and name in _UNSET):
                 setattr(config, name, value)
 
     layers = getattr(config, "num_hidden_layers", None)
@@ -45,17 +74,18 @@ def _shrink(config):
     for size, names in _SIZES.items():
         for name in names.split():
             assign(name, size)
-    if getattr(config, "kv_lora_rank", None):
+    if vars(config).get("kv_lora_rank"):
         for name, size in (_LATENT | {"num_key_value_heads": 4}).items():
             assign(name, size)
-    assign("is_decoder", True, bool) if not config.is_encoder_decoder else None
+    if not config.is_encoder_decoder:
+        assign("is_decoder", True)
 
 
 def toy(kind, task=transformers.AutoModelForCausalLM, **changes):
     """Its matrices are large enough for attention, and so for positions, to matter."""
     config = transformers.AutoConfig.for_model(kind)
     _shrink(config)
-    config.update(changes)
+    config.update(_NEEDS.get(kind, {}) | changes)
     with torch.device("meta"):
         if task.from_config(config).num_parameters() > 100e6:
             raise ValueError("it does not shrink")

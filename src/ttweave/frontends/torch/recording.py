@@ -46,6 +46,7 @@ class Recording:
         self._names, self._state = names, set(map(id, state))
         self._block, self._inputs = Block(), list[Input]()
         self._refs: dict[int, tuple[weakref.ref[Any], Ref]] = {}
+        self._sums: dict[Ref, tuple[Ref, int]] = {}  # each is an earlier tensor plus a number
         self._varying = set(map(_memory, [*inputs.values(), *state]))
         for name, tensor in inputs.items():
             self._declare(tensor, Input(name, Kind.TENSOR))
@@ -56,7 +57,7 @@ class Recording:
         with (
             as_if_exporting(),
             torch._C._AutoDispatchBelowADInplaceOrView(),
-            _ReadsOfMemory(self),
+            _PythonReads(self),
             _Calls(self),
         ):
             yield
@@ -82,7 +83,15 @@ class Recording:
             return result
         for tensor in _tensors(result):  # its memory may be that of a tensor which has been freed
             (self._varying.add if varies else self._varying.discard)(_memory(tensor))
-        return self._add_node(target_name(operator), *given, result)
+        self._add_node(target_name(operator), *given, result)
+        if operator is torch.ops.aten.add.Tensor and type(args[1]) is int and not kwargs:
+            self._sums[self._argument(result)] = given[0][0], args[1]
+        return result
+
+    def distance(self, start: Any, end: Any) -> int | None:
+        """The number that was added to `start` to make `end`, if that is how it came about."""
+        origin, number = self._sums.get(self._argument(end), (None, None))
+        return number if origin == self._argument(start) else None
 
     def varies(self, tensor: Any) -> bool:
         return _memory(tensor) in self._varying
@@ -163,8 +172,9 @@ class _Calls(TorchDispatchMode):  # type: ignore[misc]
             return self.recording.add_call(func, args, kwargs or {})
 
 
-class _ReadsOfMemory(TorchFunctionMode):  # type: ignore[misc]
-    """These methods read a tensor without a call of any operator."""
+class _PythonReads(TorchFunctionMode):  # type: ignore[misc]
+    """Some methods read a tensor without a call of any operator. `arange(n, n + 3)` would read its
+    bounds, but need not."""
 
     def __init__(self, recording: Recording) -> None:
         super().__init__()
@@ -173,4 +183,9 @@ class _ReadsOfMemory(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READS_MEMORY and self.recording.varies(args[0]):
             raise self.recording.value_read()
+        if func is torch.arange and len(args) == 2 and all(map(torch.is_tensor, args)):
+            count = self.recording.distance(*args)
+            if count is not None and not args[0].is_floating_point():
+                steps = torch.arange(count, **(kwargs or {}))
+                return steps + args[0].reshape(()).to(steps.dtype)
         return func(*args, **(kwargs or {}))

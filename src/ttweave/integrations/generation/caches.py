@@ -32,6 +32,16 @@ class _Slot(NamedTuple):
     is_recurrent: bool
 
 
+class _Cache(theirs.StaticCache):  # type: ignore[misc]
+    def __init__(self, layers: list[Any]) -> None:
+        theirs.Cache.__init__(self, layers=layers)
+
+    def get_seq_length(self, layer_idx: int = 0) -> Any:
+        """A copy, as models keep it for the length before an update."""
+        length = super().get_seq_length(layer_idx)
+        return length.clone() if torch.is_tensor(length) else length
+
+
 def _layer(kind: str, slots: int, options: dict[str, Any]) -> Any:
     static = theirs.STATIC_LAYER_TYPE_MAPPING.get(kind)
     if static is None or issubclass(static, theirs.StaticSlidingWindowCompressedLayer):
@@ -52,17 +62,16 @@ class FixedCache:
         kinds, options = theirs.get_layer_types_and_kwargs(config)
         self.layers = [_layer(kind, slots, each) for kind, each in zip(kinds, options, strict=True)]
         self.has_keys = any(isinstance(layer, theirs.StaticLayer) for layer in self.layers)
-        self._own = theirs.StaticCache.__new__(theirs.StaticCache)
-        theirs.Cache.__init__(self._own, layers=self.layers)
-        self._config, self._crosses = config, model.config.is_encoder_decoder
+        self.windows = [
+            (layer, each["sliding_window"])
+            for layer, each in zip(self.layers, options, strict=True)
+            if "sliding_window" in each
+        ]
+        self.cache: Any = _Cache(self.layers)
+        self._crosses = model.config.is_encoder_decoder
+        if self._crosses:  # the model's first call fills the second cache from the encoder's output
+            self.cache = theirs.EncoderDecoderCache(self.cache, theirs.DynamicCache())
         self._slots: dict[str, _Slot] = {}
-        self.forget_source()
-
-    def forget_source(self) -> None:
-        """The model's next call then computes the keys and values of the encoder's output."""
-        self.cache = self._own
-        if self._crosses:
-            self.cache = theirs.EncoderDecoderCache(self._own, theirs.DynamicCache())
 
     @property
     def source_tensors(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from transformers import GenerationMixin
 from ttweave.compiler import compile
 from ttweave.errors import CompileError
 from ttweave.integrations.generation.bundle import Bundle
-from ttweave.integrations.generation.probe import require_same_logits
+from ttweave.integrations.generation.probe import require_masked_windows, require_same_logits
 from ttweave.integrations.generation.request import Request
 from ttweave.integrations.generation.steps import Steps
 
@@ -31,6 +31,7 @@ def compile_model(model: Any, request: Request) -> Bundle:
         steps = Steps(own, request.batch_size, context, request.chunk, source)
         programs = steps.record()
         require_same_logits(steps, programs)
+        require_masked_windows(steps, programs)
     except CompileError as error:
         raise _refusal(model, str(error)) from error
     except Exception as error:  # the model's own code runs here, and may raise anything

@@ -103,7 +103,7 @@ class TextGenerator:
         with self._busy:
             search = self._search(given, settings, config, tokenizer)
             search.processors = [
-                lambda rows, scores, each=each: np.asarray(each(wrap(rows), wrap(scores)))  # type: ignore[misc]
+                lambda rows, scores, each=each: np.asarray(each(wrap(rows), wrap(scores)))
                 for each in logits_processor or ()
             ]
             search.criteria = [*search.criteria] + [
@@ -198,7 +198,7 @@ def _at_strings(strings: Sequence[str], vocabulary: Vocabulary) -> Criterion:
 
     def ends(row: list[int]) -> bool:
         text, before = vocabulary.decode(row), vocabulary.decode(row[:-1])
-        shared = len(os.path.commonprefix([text, before]))
+        shared = len(before.rstrip("\N{REPLACEMENT CHARACTER}"))
         return any(each in text[max(0, shared - len(each) + 1) :] for each in strings)
 
     return lambda rows: np.array([ends(row) for row in rows.tolist()])

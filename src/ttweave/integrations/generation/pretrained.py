@@ -90,5 +90,5 @@ def _require_plain(folder: Path, config: dict[str, Any]) -> None:
     files.append(config.get("transformers_weights") or "model.safetensors")
     if not (any(folder.glob("*.safetensors")) and all(x.endswith(".safetensors") for x in files)):
         raise CompileError(
-            f"{folder} does not have its weights as safetensors, and loading a pickle could run code"
+            f"{folder} lacks weights as safetensors, and loading a pickle could run code"
         )

@@ -52,7 +52,7 @@ def require_same_logits(steps: Steps, programs: Mapping[str, Program]) -> None:
     starts = np.arange(len(prompts)) * (length // 2)
     mask = np.arange(length) >= starts[:, None]
     decoder = Decoder(_InTorch(programs, steps.state), capacity)
-    given = {"input_ids": prompts, "attention_mask": mask.astype(np.int64)}
+    given: dict[str, Any] = {"input_ids": prompts, "attention_mask": mask.astype(np.int64)}
     with torch.no_grad():
         if steps.source is not None:
             if steps.source_mask is None:
@@ -70,6 +70,26 @@ def require_same_logits(steps: Steps, programs: Mapping[str, Program]) -> None:
             ours = steps.sampler.logits[: len(prompts)]
             _require_close(ours, theirs, _TOLERANCE.get(steps.model.dtype, _TOLERANCE_OF_16_BITS))
     steps.clear()
+
+
+def require_masked_windows(steps: Steps, programs: Mapping[str, Program]) -> None:
+    """Our cache keeps the keys that have left a sliding window, so the model must hide them."""
+    tokens, last = np.zeros((steps.capacity.batch, 1), np.int64), steps.capacity.context - 2
+    windows = [each for each in steps.cache.windows if each[1] <= last and each[0].is_initialized]
+    logits = []
+    for oldest in (0, 100) if windows else ():
+        steps.position.fill_(last)
+        for layer, window in windows:
+            layer.values[:, :, last - window, ::2] = oldest
+        with torch.no_grad():
+            _InTorch(programs, steps.state)["sample"].run(tokens)
+        logits.append(steps.sampler.logits.clone())
+        steps.clear()
+    if logits and not torch.equal(*logits):
+        raise CompileError(
+            "its sliding window is not in its mask, so its cache can be expressed only for a "
+            f"context of up to {min(window for _, window in windows)} tokens"
+        )
 
 
 def _generated(model: Any, given: Mapping[str, Any], new: int) -> Any:

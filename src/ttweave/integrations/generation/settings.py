@@ -14,10 +14,14 @@ _OFF: dict[str, Any] = {
     "num_beams": 1, "num_beam_groups": 1, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0,
     "encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "guidance_scale": 1,
     "penalty_alpha": 0, "diversity_penalty": 0,
-    **dict.fromkeys(
-        ["top_h", "sequence_bias", "exponential_decay_length_penalty", "watermarking_config", "dola_layers", "force_words_ids", "constraints", "token_healing", "remove_invalid_values", "renormalize_logits", "output_attentions", "output_hidden_states", "return_timestamps", "return_token_timestamps", "assistant_model", "prompt_lookup_num_tokens", "prefix_allowed_tokens_fn", "inputs_embeds", "encoder_outputs", "cache", "past_key_values", "custom_generate", "trust_remote_code"],
-        False,
-    ),
+    **dict.fromkeys([
+        "top_h", "sequence_bias", "exponential_decay_length_penalty", "watermarking_config",
+        "dola_layers", "force_words_ids", "constraints", "token_healing", "remove_invalid_values",
+        "renormalize_logits", "output_attentions", "output_hidden_states", "return_timestamps",
+        "return_token_timestamps", "assistant_model", "prompt_lookup_num_tokens",
+        "prefix_allowed_tokens_fn", "inputs_embeds", "encoder_outputs", "cache", "past_key_values",
+        "custom_generate", "trust_remote_code",
+    ], False),
 }  # fmt: skip
 """What is not supported, each with the value that turns it off."""
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import xxhash
 
-import ttweave
 from ttweave.errors import CompileError
 from ttweave.integrations.generation.bundle import Bundle, description_path
 from ttweave.integrations.generation.request import Request
@@ -84,7 +83,7 @@ def _place_in_cache(folder: Path, request: Request) -> Path | None:
     root = os.environ.get(CACHE_VARIABLE, home)
     if not root or "dump_ir" in request.options:
         return None
-    sources = Path(ttweave.__file__).parent.rglob("*")
+    sources = Path(__file__).parents[2].rglob("*")
     files = [*folder.iterdir(), *(file for file in sources if file.suffix != ".pyc")]
     for name in request.options.keys() & {"system_desc", "schema"}:
         given = Path(request.options[name])

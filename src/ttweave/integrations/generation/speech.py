@@ -38,8 +38,8 @@ def log_mels(audio: Any, extractor: Mapping[str, Any]) -> Array:
     """The features of one recording, by the class of transformers that the model names."""
     import transformers
 
-    kind = getattr(transformers, str(extractor.get("feature_extractor_type")), None)
-    if not (isinstance(kind, type) and issubclass(kind, transformers.SequenceFeatureExtractor)):
+    kind: Any = getattr(transformers, str(extractor.get("feature_extractor_type")), None)
+    if transformers.SequenceFeatureExtractor not in getattr(kind, "__mro__", ()):
         raise CompileError("the model names no feature extractor of transformers")
     samples, features = np.asarray(audio), kind.from_dict(dict(extractor))
     if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all():
