@@ -16,7 +16,7 @@ _SIZES = {
     4: "num_attention_heads num_heads encoder_attention_heads decoder_attention_heads num_experts "
     "num_local_experts n_routed_experts moe_num_experts linear_num_value_heads zero_expert_num",
     WINDOW: "sliding_window attention_chunk_size window_size attention_window_size chunk_size "
-    "mamba_chunk_size state_size mamba_d_state ssm_state_size rotary_dim",
+    "mamba_chunk_size state_size mamba_d_state ssm_state_size rotary_dim index_topk",
     32: "head_dim d_kv linear_key_head_dim linear_value_head_dim kv_lora_rank q_lora_rank "
     "hidden_size_per_layer_input",
     128: "hidden_size d_model embedding_size lru_width word_embed_proj_dim",
@@ -30,7 +30,7 @@ _HYBRID = ["linear_attention", "full_attention"]
 _MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 32}
 _SHARED = {"num_hidden_layers": 3, "layers_block_type": ["linear_attention", "hybrid", "hybrid"]}
 _SHARED |= {"attention_hidden_size": 256, "attention_head_dim": 64, "num_key_value_heads": 4}
-_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+_INDEXER = {"indexer_n_heads": 32, "indexer_kv_heads": 1, "indexer_head_dim": 32}
 _INDEXER |= {"indexer_budget": 8, "indexer_compress_ratio": 2}
 _NEEDS = {
     "bamba": {"attn_layer_indices": [1], **_MAMBA},
@@ -44,7 +44,7 @@ _NEEDS = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8},
     "nemotron_h": {"layers_block_type": [*_HYBRID, "moe"], "mamba_num_heads": 8},
-    "qwen4_exp_text": _INDEXER,
+    "qwen4_exp_text": _INDEXER,  # with few heads, its top-k would choose among equal scores
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "reformer": {"axial_pos_embds_dim": (64, 64)},
     "rwkv": {"attention_hidden_size": 128},
@@ -105,3 +105,24 @@ def prompts(*lengths, side="left"):
     mask = (places[::-1] if side == "left" else places) < np.array(lengths)[:, None]
     tokens = np.random.default_rng(sum(lengths)).integers(3, VOCABULARY, mask.shape)
     return {"input_ids": torch.tensor(tokens * mask), "attention_mask": torch.tensor(mask).long()}
+
+
+def tokenizer():
+    """A token for each byte but the first three, whose ids are those of the special tokens."""
+    import tokenizers
+
+    special = ["<pad>", "<turn>", "<end>"]
+    plain = tokenizers.pre_tokenizers.ByteLevel
+    symbols = sorted(plain.alphabet(), key=lambda symbol: symbol not in "ĀāĂ")[3:]
+    model = tokenizers.models.BPE({text: i for i, text in enumerate(special + sorted(symbols))}, [])
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = plain(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens(special)
+    template = (
+        "{% for m in messages %}<turn>{{ m.role[0] }}{% generation %}{{ m.content }}"
+        "{% endgeneration %}{{ eos_token }}{% endfor %}<turn>a"
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", eos_token="<end>", chat_template=template
+    )

@@ -18,6 +18,7 @@ from ttweave.frontends.torch.aten.promotion import as_value, convert, result_typ
 from ttweave.frontends.torch.expressions import evaluate
 from ttweave.frontends.torch.operators import Operator
 from ttweave.frontends.torch.program import Block, Node, Recorded
+from ttweave.frontends.torch.rotations import Complex, complex_call
 from ttweave.frontends.torch.tensors import Tensor, strided_view
 from ttweave.frontends.torch.tracing import decompose, strided
 
@@ -64,8 +65,8 @@ class Interpreter:
         name = node.results if isinstance(node.results, str) else None
         self._recorded = recorded = block.recorded.get(name) if name else None
         try:
-            if recorded and recorded.dtype.is_complex:
-                raise UnsupportedError(operators.COMPLEX)
+            if (recorded and recorded.dtype.is_complex) or (args and type(args[0]) is Complex):
+                return self._complex(node.location.op, args, kwargs, recorded)
             result = self.call(node.location.op, args, kwargs)
             if not block.has_views:
                 result = self._unshared(result)
@@ -86,6 +87,16 @@ class Interpreter:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
             reason = f"its arguments do not fit ({cause})"
             raise CompileError(reason, self.graph.location) from error
+
+    def _complex(
+        self, name: str, args: list[Any], kwargs: dict[str, Any], recorded: Recorded | None
+    ) -> Any:
+        if name == "aten._assert_tensor_metadata.default":  # the export puts it before a `to`
+            return None
+        result = recorded and complex_call(self.call, name, args, kwargs, recorded.dtype)
+        if result is None:
+            raise UnsupportedError(operators.COMPLEX)
+        return result
 
     def _stand_in(self, node: Node, recorded: Recorded | None) -> Any:
         """Lets the run go on after a refusal, to find the other unsupported operators too."""

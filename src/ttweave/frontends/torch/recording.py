@@ -1,8 +1,8 @@
 """Writes down the ATen calls of Python code while it runs on real tensors.
 
 That is many times faster than `torch.export`, which runs every call on fake tensors. The price is
-that nothing is symbolic: a recording holds for one set of shapes, and code that reads the value of
-a tensor which varies between calls is refused.
+that nothing is symbolic: a recording holds for one set of shapes. A branch on a tensor that varies
+between calls becomes an assertion, and any other read of such a tensor's value is refused.
 """
 
 import sys
@@ -23,10 +23,6 @@ from ttweave.frontends.torch.program import Block, Input, Kind, Node, Output, Pr
 
 _NOT_THE_MODELS = (str(Path(torch.__file__).parent), __file__)
 _READS_MEMORY = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
-
-
-class ValueReadError(CompileError):
-    """Python code read a tensor whose value is not known until the program runs."""
 
 
 @contextmanager
@@ -78,8 +74,10 @@ class Recording:
         given = self._argument(args), {name: self._argument(x) for name, x in kwargs.items()}
         result = operator(*args, **kwargs)
         if isinstance(result, bool | int | float):
-            if varies:
+            if varies and operator is not torch.ops.aten.is_nonzero.default:
                 raise self.value_read()
+            if varies:
+                self._guard(args[0], bool(result))
             return result
         for tensor in _tensors(result):  # its memory may be that of a tensor which has been freed
             (self._varying.add if varies else self._varying.discard)(_memory(tensor))
@@ -87,6 +85,13 @@ class Recording:
         if operator is torch.ops.aten.add.Tensor and type(args[1]) is int and not kwargs:
             self._sums[self._argument(result)] = given[0][0], args[1]
         return result
+
+    def _guard(self, condition: Any, taken: bool) -> None:
+        """A call that would take the other branch fails."""
+        aten = torch.ops.aten
+        holds = condition if taken else self.add_call(aten.logical_not.default, [condition], {})
+        message = f"the model takes another branch at {self._place('')} than when it was compiled"
+        self.add_call(aten._assert_async.msg, [holds, message], {})
 
     def distance(self, start: Any, end: Any) -> int | None:
         """The number that was added to `start` to make `end`, if that is how it came about."""
@@ -96,9 +101,9 @@ class Recording:
     def varies(self, tensor: Any) -> bool:
         return _memory(tensor) in self._varying
 
-    def value_read(self) -> ValueReadError:
+    def value_read(self) -> CompileError:
         reason = "Python code reads a tensor's value, which is not known until the program runs"
-        return ValueReadError(reason, Location("", self._place("")))
+        return CompileError(reason, Location("", self._place("")))
 
     def _add_node(self, operator: str, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
         name = f"{operator.split('.')[:2][-1]}_{len(self._block.nodes)}"

@@ -49,13 +49,13 @@ class Decoder:
         self._starts, chunk, length = starts, self.capacity.chunk, tokens.shape[1]
         self.programs.write_state({"position": np.int64(done), "starts": starts})
         while done < length:
-            if chunk and length - done > 1 and done + chunk <= self.capacity.context:
+            if chunk and length - done > 1 and done + chunk < self.capacity.context:
                 part = tokens[:, done : done + chunk]
                 padding = (0, 0), (0, chunk - part.shape[1])
                 self.programs["prefill"].run(np.pad(part, padding, "edge"))
                 done += chunk
             elif chunk and length - done > 1:  # the last chunk that fits overlaps the one before
-                done = self.capacity.context - chunk
+                done = self.capacity.context - 1 - chunk
                 self.programs.write_state({"position": np.int64(done)})
             else:
                 self.programs["decode"].run(tokens[:, done : done + 1])

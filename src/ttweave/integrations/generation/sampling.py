@@ -16,7 +16,7 @@ class Sampler:
         self.temperature, self.top_p, self.penalty = torch.ones(1), torch.ones(1), torch.ones(1)
         self.min_p = torch.zeros(1)
         self.top_k = torch.ones(1, dtype=torch.int64)
-        self.uniforms = torch.zeros(capacity.context, capacity.batch)
+        self.uniforms = torch.zeros(capacity.batch, capacity.context)
         self.bias = torch.zeros(capacity.score_shape)
         self.seen = torch.zeros(capacity.score_shape, dtype=torch.bool)
         self.logits = torch.zeros(capacity.score_shape)
@@ -37,13 +37,18 @@ class Sampler:
         last = scores.shape[1] - 1
         scores = scores / self.temperature
         ranked, tokens = scores.sort(dim=1, descending=True, stable=True)
-        lowest = ranked.index_select(1, (self.top_k - 1).clamp(0, last))
+        lowest = _column(ranked, self.top_k.clamp(1, last + 1) - 1)
         weights = torch.where(ranked >= lowest, (ranked - ranked[:, :1]).exp(), 0)
         mass = weights.cumsum(1)
         within_p = (mass - weights < self.top_p * mass[:, -1:]) | (self.top_p >= 1)
         kept = within_p & (weights >= self.min_p) & (weights > 0)
         edge = (kept.sum(1, keepdim=True) - 1).clamp(0, last)
-        uniform = self.uniforms.index_select(0, position.clamp(0, len(self.uniforms) - 1)[None])
-        rank = (mass < uniform.T * mass.gather(1, edge)).sum(1, keepdim=True)
+        uniform = _column(self.uniforms, position.clamp(0, self.uniforms.shape[1] - 1))
+        rank = (mass < uniform * mass.gather(1, edge)).sum(1, keepdim=True)
         token = tokens.gather(1, torch.minimum(rank, edge).clamp(0, last))
         return token, torch.where(scores >= ranked.gather(1, edge), scores, -math.inf)
+
+
+def _column(x: Any, index: Any) -> Any:
+    """`index_select` could become an embedding, which a lower precision rounds to bfloat16."""
+    return x.gather(1, index.expand(len(x), 1))

@@ -83,13 +83,13 @@ class Search:
 
     def _write_settings(self) -> None:
         s, capacity = self.settings, self.decoder.capacity
-        uniforms = np.zeros((capacity.context, capacity.batch), np.float32)
+        uniforms = np.zeros((capacity.batch, capacity.context), np.float32)
         numbers = {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "penalty": s.repetition_penalty}
         top_k = 1
         if s.samples:
             numbers |= {"temperature": s.temperature, "top_p": s.top_p, "min_p": s.min_p}
             top_k = min(s.top_k or capacity.vocabulary, capacity.vocabulary)
-            drawn = uniforms[self.prompt_length :, : len(self.rows)]
+            drawn = uniforms[: len(self.rows), self.prompt_length :].T  # in the order of time
             drawn[...] = np.random.default_rng(s.seed).random(drawn.shape, np.float32)
         seen = np.zeros((len(self.rows), capacity.vocabulary), bool)
         for flags, row, start in zip(seen, self.rows, self.starts, strict=True):

@@ -36,7 +36,7 @@ class Steps:
             vocabulary = self._forward(self._tokens(1)).shape[1]
         self.state |= self.cache.settle()
         rewinds = self.cache.rewinds
-        chunk = min(chunk, context) if rewinds and chunk > 1 else 0
+        chunk = min(chunk, context - 1) if rewinds and chunk > 1 else 0
         name = None if source is None else model.main_input_name
         self.capacity = Capacity(batch, context, chunk, vocabulary, rewinds, name)
         self.sampler = Sampler(self.capacity)
@@ -113,7 +113,7 @@ class Steps:
     def _forward(self, tokens: Any) -> Any:
         """The logits after the last token. The clamp spares the host a check of the position,
         for which it would fetch it before each call."""
-        position = self.position.clamp(0, self.context - tokens.shape[1])
+        position = self.position.clamp(0, self.context - 1 - tokens.shape[1])
         logits = self._call(tokens, position, self.slots)
         self.position.copy_(position + tokens.shape[1])
         return logits
