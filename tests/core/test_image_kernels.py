@@ -15,8 +15,10 @@ def regions(executable):
     return " ".join(executable.module.entry.regions)
 
 
-def weight(*shape):
-    return (sample(shape, np.float32, 1) * shape[0] ** -0.5).astype(BF16)
+def picker(rows, columns):
+    """Each column picks a row and perhaps negates it, so small whole numbers stay exact."""
+    picked = np.random.default_rng(0).integers(rows, size=columns)
+    return (np.eye(rows)[:, picked] * np.sign(sample(columns, np.float32))).astype(BF16)
 
 
 @pytest.mark.parametrize(
@@ -49,19 +51,19 @@ def test_a_residual_is_one_kernel(shape, device):
 
 def test_a_residual_works_on_shards_where_they_lie(device, tmp_path):
     def block(image):
-        x = image @ weight(32, 512)
+        x = image @ picker(32, 512)
         for _ in range(2):
-            x = jax.nn.relu(x + jax.nn.relu(x @ weight(512, 256)) @ weight(256, 512))
+            x = jax.nn.relu(x + jax.nn.relu(x @ picker(512, 256)) @ picker(256, 512))
         return x
 
-    image = sample((7, 14, 14, 32), BF16)
+    image = np.rint(8 * sample((7, 14, 14, 32), np.float32)).astype(BF16)
     executable = ttweave.compile(block, image)
     launches = [step.attrs.get("program") for step in executable.module.entry.work]
     on_shards = [[b.tensor for b in each.buffers] for each in launches if each and each.for_shards]
     assert on_shards == [[0, 1, 2], [0, 1, None]]
     executable.save(tmp_path / "block.ttnn")
     (result,) = ttweave.load(tmp_path / "block.ttnn", device=device).run(image)
-    assert_agrees(result, block(jnp.asarray(image)))
+    assert_agrees(result, block(jnp.asarray(image)), 0)
 
 
 @pytest.mark.parametrize("shape", [(3, 7, 7), (35, 3, 3), (2, 19, 17)], ids=str)
@@ -70,10 +72,40 @@ def test_a_global_pool_reads_only_each_image_s_own_pixels(shape, pool, device):
     """The first image is huge, and shares a tile with the second."""
     image = sample((*shape, 32), BF16)
     image[0] *= BF16(1e30)
-    identity = np.eye(32, 72, dtype=BF16) + np.eye(32, 72, 40, dtype=BF16)
-    executable = ttweave.compile(lambda x: pool(x @ identity, (1, 2)), image)
+    weight = picker(32, 72)
+    executable = ttweave.compile(lambda x: pool(x @ weight, (1, 2)), image)
     assert pool.__name__ in regions(executable)
     (result,) = executable.load(device).run(image)
-    exact = pool(jnp.asarray(image @ identity, jnp.float32), (1, 2))
+    exact = pool(jnp.asarray(image @ weight, jnp.float32), (1, 2))
     for actual, expected in zip(result, exact.astype(BF16), strict=True):
         assert_agrees(actual, expected, 1e-2)
+
+
+DEPTHWISE = {
+    "small images": ((5, 7, 7, 400), (3, 3), (1, 1), "SAME", (1, 1), jax.nn.relu6),
+    "strided": ((2, 45, 38, 24), (3, 3), (2, 2), "SAME", (1, 1), jax.nn.relu),
+    "many taps": ((1, 30, 33, 40), (7, 7), (1, 1), "VALID", (1, 1), None),
+    "uneven": ((3, 19, 21, 8), (5, 2), (3, 2), [(4, 0), (0, 3)], (2, 3), None),
+    "one line": ((2, 1, 300, 48), (1, 4), (1, 1), [(0, 0), (3, 0)], (1, 1), jax.nn.silu),
+}
+
+
+@pytest.mark.parametrize("name", DEPTHWISE)
+def test_a_depthwise_convolution_is_a_kernel_of_our_own(name, device):
+    """Small whole numbers keep every sum exact."""
+    shape, taps, stride, padding, dilation, activation = DEPTHWISE[name]
+    image, gains, bias = (
+        np.rint(sample(each, np.float32)).astype(BF16)
+        for each in (shape, (*taps, 1, shape[3]), shape[3])
+    )
+
+    def function(x):
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(
+            x, gains, stride, padding, None, dilation, layout, shape[3]
+        )
+        return activation(y + bias) if activation else y
+
+    tolerance = None if activation is jax.nn.silu else 0
+    executable = assert_like_jax(function, image, device=device, tolerance=tolerance)
+    assert "conv2d" in regions(executable)

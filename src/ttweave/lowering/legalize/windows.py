@@ -6,6 +6,7 @@ from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32
 from ttweave.device_ir.program import TILE
+from ttweave.kernels.depthwise import Filter
 from ttweave.lowering.legalize import convolution, limits
 from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, note_unfused
 from ttweave.lowering.legalize.products import SHORT
@@ -57,7 +58,7 @@ def depthwise_row(node: Value) -> Value | None:
     """TT-NN has a special kernel for a depthwise convolution of one row, which drops taps. A short
     filter is summed tap by tap. Otherwise a second row of zero weights, which only ever meets
     padding, selects the general kernel."""
-    if not _is_depthwise_row(node):
+    if not _is_depthwise_row(node) or Filter.of(node):
         return None
     (x, weight, *bias), attrs = node.operands, node.attrs
     if weight.shape[3] < SHORT:
@@ -76,7 +77,7 @@ def depthwise_row(node: Value) -> Value | None:
 
 @RULES.on(ops.CONV2D)
 def large_convolution(node: Value) -> Value | None:
-    return _without_kernel(node, node.operands[1].shape[2])
+    return None if Filter.of(node) else _without_kernel(node, node.operands[1].shape[2])
 
 
 def _without_kernel(node: Value, height: int) -> Value | None:
@@ -101,7 +102,7 @@ def _without_kernel(node: Value, height: int) -> Value | None:
 @RULES.on(ops.CONV2D)
 def narrow_convolution(node: Value) -> Value | None:
     """The kernel's table of rows overflows if they are shorter than three pixels."""
-    if (missing := 3 - node.shape[2]) <= 0:
+    if (missing := 3 - node.shape[2]) <= 0 or Filter.of(node):
         return None
     *others, right = node.attrs["padding"]
     padding = (*others, right + missing * node.attrs["stride"][1])

@@ -32,7 +32,7 @@ def by_digits(e: Emitter, node: Value) -> Tensor:
     inputs = [*_split(e, *views[0], is_across=True), *_split(e, *views[1], is_across=transposed)]
     inputs += [e.need(row, row.shape) for row in bias]
     left, right = (view.shape for _, view in views)
-    product = Product(left, right, transposed, bool(bias), _activation(node), e.digits)
+    product = Product(left, right, transposed, bool(bias), activation_of(node), e.digits)
     launch = product_launch(product, e.chip)
     return e.emit(ops.GENERIC, inputs, Spec(product.shape, FLOAT32), program=launch)
 
@@ -42,7 +42,7 @@ def windows(_e: Emitter, _node: Value) -> None:
     """Its matmul reads the image."""
 
 
-def _activation(node: Value) -> Operation | None:
+def activation_of(node: Value) -> Operation | None:
     if (name := node.attrs.get("activation")) in GELU_FORMS:
         return Operation(ttir.GELU.name, FLOAT, (), (("approximate", GELU_FORMS[name]),))
     return Operation(name, FLOAT) if name else None

@@ -8,10 +8,13 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import BFLOAT16, DRAM, HOST, ROWS, TILE, Instruction, Spec, Tensor
+from ttweave.kernels.depthwise import Filter, depthwise_launch
 from ttweave.kernels.pixels import CHANNELS_LAST, MOST_CHANNELS, pixels_launch, sharded_pixels
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.generated import as_held
+from ttweave.lowering.selection.movement import as_rows
+from ttweave.lowering.selection.products import activation_of
 from ttweave.lowering.selection.table import ACCUMULATING, selects
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
@@ -29,6 +32,8 @@ def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
 
 @selects(ttir.CONV2D, ACTIVATED[ttir.CONV2D])
 def conv2d(e: Emitter, node: Value) -> Tensor:
+    if own := Filter.of(node):
+        return _depthwise(e, node, own)
     x, weight, *bias = node.operands
     image, attrs = _pixels(e, x)
     storage = image.spec.storage
@@ -52,6 +57,19 @@ def conv2d(e: Emitter, node: Value) -> Tensor:
     step = Instruction(ops.CONV2D, [image, *weights], [Tensor(spec)], attrs)
     image = _from_planes(e, x, step) or image
     return e.emit(ops.CONV2D, [image, *weights], spec, **attrs)
+
+
+def _depthwise(e: Emitter, node: Value, own: Filter) -> Tensor:
+    (x, weight, *bias), channels = node.operands, node.shape[3]
+    filters = e.need(weight, (channels, math.prod(own.taps)))
+    gains = filters.spec._replace(shape=filters.spec.shape[::-1])
+    inputs = [
+        e.need(x, (1, 1, *as_rows(x))),
+        e.emit(ops.PERMUTE, [filters], gains, permutation=(1, 0)),
+        *map(e.need, bias),
+    ]
+    launch = depthwise_launch(own, bool(bias), activation_of(node), e.chip)
+    return e.emit(ops.GENERIC, inputs, Spec((1, 1, *as_rows(node)), BFLOAT16), program=launch)
 
 
 def _from_planes(e: Emitter, x: Value, convolution: Instruction) -> Tensor | None:
