@@ -1,5 +1,5 @@
-"""The kernel of a depthwise convolution in bfloat16. TT-NN's fills the filter with zeros until it is
-dense, and so multiplies each channel by every other. `sources/depthwise.h` describes ours."""
+"""The kernel of a depthwise convolution in bfloat16. TT-NN's fills the filter with zeros until it
+is dense, and so multiplies each channel by every other. `sources/depthwise.h` describes ours."""
 
 import math
 from functools import cache, lru_cache
