@@ -2,7 +2,8 @@
 
 AOTAutograd hands over functional ATen graphs, and itself takes care of writes to inputs, of
 results that alias, and of gradients. Each graph is compiled for the sizes of its first call, and
-again for others. All these programs hold one copy of each weight, and of what is prepared from it.
+again for others. A graph that needs none of that is recorded instead, which is much quicker.
+All these programs hold one copy of each weight, and of what is prepared from it.
 """
 
 from collections import OrderedDict
@@ -21,7 +22,8 @@ from ttweave.errors import CompileError
 from ttweave.frontends.torch.arrays import to_array, to_tensor
 from ttweave.frontends.torch.expressions import symbol
 from ttweave.frontends.torch.fx import read_block, size_text
-from ttweave.frontends.torch.program import Input, Kind, Output, Program
+from ttweave.frontends.torch.program import Block, Input, Kind, Output, Program
+from ttweave.integrations.dynamo_graphs import functional
 from ttweave.lowering.linking import regroup_cached
 from ttweave.options import Options, parse_options
 from ttweave.runtime import Model
@@ -46,12 +48,18 @@ def backend(
     device, frozen = settings.pop("device", "host"), settings.pop("frozen", False)
     if device not in ("host", "ttnn"):
         raise CompileError(f"device must be 'host' or 'ttnn', got {device!r}")
-    chosen = parse_options(**settings).for_each_call("torch.compile")
+    target = device, frozen, parse_options(**settings).for_each_call("torch.compile")
+
+    if simple := functional(module, example_inputs):
+        compiled = _CompiledGraph(simple.block, [], simple.results, simple.weights, *target)
+        return simple.wrapping(compiled)
 
     def compiler(graph: Any, _examples: Sequence[Any], *, inference: bool = False) -> Any:
         context = torch._guards.TracingContext.try_get()
         weights = context.fw_metadata.static_input_indices if inference and context else ()
-        return _CompiledGraph(graph, set(weights), device, frozen, chosen)
+        traced = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
+        results = [getattr(r, "meta", {}).get("val") for r in graph.graph.output_node().args[0]]
+        return _CompiledGraph(read_block(graph), traced, results, set(weights), *target)
 
     autograd = aot_autograd(
         fw_compiler=compiler,
@@ -62,17 +70,22 @@ def backend(
 
 
 class _CompiledGraph:
-    """Parameters and buffers are compiled in as weights, until one is seen to change."""
+    """Parameters and buffers are compiled in as weights, until one is seen to change.
+    `traced` and `results` stand for the block's arguments and results, and may have symbolic sizes.
+    """
 
     def __init__(
-        self, graph: Any, weights: set[int], device: str, frozen: bool, options: Options
+        self,
+        block: Block,
+        traced: Sequence[Any],
+        results: Sequence[Any],
+        weights: set[int],
+        device: str,
+        frozen: bool,
+        options: Options,
     ) -> None:
         self._boxed_call = True  # tells AOTAutograd to pass the arguments as one list
-        self.block = read_block(graph)
-        self.traced = [node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")]
-        self.results = [
-            getattr(r, "meta", {}).get("val") for r in graph.graph.output_node().args[0]
-        ]
+        self.block, self.traced, self.results = block, traced, results
         self.digests: dict[int, Any] = dict.fromkeys(weights)
         self.device, self.frozen, self.options = device, frozen, options
         self.programs: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
@@ -127,7 +140,7 @@ class _CompiledGraph:
             )
         ]
         program = Program(self.block, inputs, [Output(str(i)) for i in range(len(self.results))])
-        for traced, argument in zip(self.traced, arguments, strict=True):
+        for traced, argument in zip(self.traced, arguments, strict=False):
             for size, actual in zip(_sizes(traced), _sizes(argument), strict=False):
                 if name := symbol(size_text(size)):
                     program.sizes[name] = actual
@@ -165,4 +178,4 @@ def _as_traced(array: Any, traced: Any) -> Any:
     hint = torch.fx.experimental.symbolic_shapes.optimization_hint
     order = sorted(range(traced.ndim), key=lambda axis: -hint(traced.stride(axis), fallback=1))
     dense = to_tensor(array.transpose(order))
-    return dense.permute(np.argsort(order).tolist()).detach().to(traced.device)
+    return dense.permute(np.argsort(order).tolist()).detach().to('cpu' if traced.is_meta else traced.device)

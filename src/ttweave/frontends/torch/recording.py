@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +35,22 @@ def as_if_exporting() -> Iterator[None]:
 
 class Recording:
     """Any tensor that is met, and that is not one of the `inputs`, is a weight. `names` has the
-    names of tensors and modules by their `id`. The tensors in `state` may differ between calls."""
+    names of tensors and modules by their `id`. The tensors in `state` may differ between calls.
+    A write to one that is `read_only` is refused before it happens."""
 
     def __init__(
-        self, inputs: Mapping[str, Any], names: Mapping[int, str], state: Collection[Any] = ()
+        self,
+        inputs: Mapping[str, Any],
+        names: Mapping[int, str],
+        state: Collection[Any] = (),
+        read_only: Collection[Any] = (),
     ) -> None:
+        self._read_only, self._written = set(map(memory_of, read_only)), set[int]()
         self._names, self._state = names, set(map(id, state))
         self._block, self._inputs = Block(), list[Input]()
         self._refs: dict[int, tuple[weakref.ref[Any], Ref]] = {}
         self._sums: dict[Ref, tuple[Ref, int]] = {}  # each is an earlier tensor plus a number
-        self._varying = set(map(_memory, [*inputs.values(), *state]))
+        self._varying = set(map(memory_of, [*inputs.values(), *state]))
         for name, tensor in inputs.items():
             self._declare(tensor, Input(name, Kind.TENSOR))
 
@@ -68,10 +75,13 @@ class Recording:
 
     def add_call(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if operator is torch.ops.aten.lift_fresh.default:  # a literal, which may later be written
-            self._varying.discard(_memory(args[0]))
+            self._varying.discard(memory_of(args[0]))
             return self._add_node("constant", [args[0].clone()], {}, args[0])
         varies = any(map(self.varies, _tensors([*args, *kwargs.values()])))
         given = self._argument(args), {name: self._argument(x) for name, x in kwargs.items()}
+        self._written.update(written := set(map(memory_of, _targets(operator, args, kwargs))))
+        if written & self._read_only:
+            raise CompileError("it writes to a parameter", Location("", self._place("")))
         result = operator(*args, **kwargs)
         if isinstance(result, bool | int | float):
             if varies and operator is not torch.ops.aten.is_nonzero.default:
@@ -80,7 +90,7 @@ class Recording:
                 self._guard(args[0], bool(result))
             return result
         for tensor in _tensors(result):  # its memory may be that of a tensor which has been freed
-            (self._varying.add if varies else self._varying.discard)(_memory(tensor))
+            (self._varying.add if varies else self._varying.discard)(memory_of(tensor))
         self._add_node(target_name(operator), *given, result)
         if operator is torch.ops.aten.add.Tensor and type(args[1]) is int and not kwargs:
             self._sums[self._argument(result)] = given[0][0], args[1]
@@ -98,8 +108,12 @@ class Recording:
         origin, number = self._sums.get(self._argument(end), (None, None))
         return number if origin == self._argument(start) else None
 
+    def has_written(self, tensor: Any) -> bool:
+        """For a tensor that has lived since before the first write."""
+        return memory_of(tensor) in self._written
+
     def varies(self, tensor: Any) -> bool:
-        return _memory(tensor) in self._varying
+        return memory_of(tensor) in self._varying
 
     def value_read(self) -> CompileError:
         reason = "Python code reads a tensor's value, which is not known until the program runs"
@@ -151,8 +165,23 @@ class Recording:
         return ref
 
 
-def _memory(tensor: Any) -> int:
+def memory_of(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)
+
+
+@cache
+def _may_write(operator: Any) -> bool:
+    return bool(torch._C._SchemaInfo(operator._schema).is_mutable())
+
+
+def _targets(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:
+    """The tensors that a call writes. A schema alone does not tell, as a batch norm writes its
+    statistics in training."""
+    if _may_write(operator):
+        info, names = torch._C._SchemaInfo(operator._schema), operator._schema.arguments
+        given = {**{each.name: x for each, x in zip(names, args, strict=False)}, **kwargs}
+        info.add_argument_values({name: x for name, x in given.items() if type(x) is bool})
+        yield from _tensors([x for name, x in given.items() if info.is_mutable(name)])
 
 
 def _tensors(value: Any) -> Iterator[Any]:
