@@ -21,7 +21,9 @@ def first_token(model: str, cache: str) -> float:
 
 
 def _until_output(command: list[str], variables: dict[str, str]) -> float:
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables
+    ) as process:
         process.stdout.read(1)
         now = time.perf_counter()
         process.communicate()
@@ -43,7 +45,9 @@ def warm_up(name: str, backend: str) -> float:
             start = time.perf_counter()
             logits = forward(tokens, cache=ours).logits
             seconds += time.perf_counter() - start
-            torch.testing.assert_close(logits, model(tokens, cache=theirs).logits, atol=1e-2, rtol=0)
+            torch.testing.assert_close(
+                logits, model(tokens, cache=theirs).logits, atol=1e-2, rtol=0
+            )
     return seconds
 
 
@@ -56,7 +60,9 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", backend: str = "") -
             print(f"{label}: {min(first_token(name, f'{folder}/{i}') for i in range(3)):.1f} s")
         binary = f"{folder}/saved.ttnn"
         variables = os.environ | {"TTWEAVE_CACHE": f"{folder}/0"}
-        subprocess.run([*COMMAND, name, "-o", binary], check=True, capture_output=True, env=variables)
+        subprocess.run(
+            [*COMMAND, name, "-o", binary], check=True, capture_output=True, env=variables
+        )
         print(f"saved binary: {min(first_token(binary, '') for _ in range(3)):.1f} s")
     for backend in ("eager", "ttweave"):
         command = [sys.executable, __file__, name, backend]

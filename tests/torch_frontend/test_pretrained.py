@@ -16,18 +16,6 @@ import ttweave
 transformers = pytest.importorskip("transformers")
 ROOT = Path(__file__).parents[2]
 BENCHMARK = runpy.run_path(str(ROOT / "benchmarks/torch_import.py"))
-EXAMPLE = runpy.run_path(str(ROOT / "examples/generate_text.py"))
-
-
-def test_prefill_and_decode_share_a_cache():
-    config = transformers.LlamaConfig(
-        vocab_size=99, hidden_size=32, intermediate_size=48, num_hidden_layers=2,
-        num_attention_heads=4, num_key_value_heads=2, initializer_range=0.3,
-    )  # fmt: skip
-    model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.tensor([[5, 17, 60]])
-    expected = EXAMPLE["generate_in_torch"](model, prompt, 8)
-    assert len(set(expected)) > 4
-    assert list(EXAMPLE["generate"](model, prompt, 8)) == expected
 
 
 @pytest.mark.slow
@@ -48,19 +36,6 @@ def test_passes_on_the_mock_device(name, tmp_path):
     ttweave.compile(*BENCHMARK["pretrained"](name)).save(tmp_path / "model.ttnn")
     assert ttweave.check(tmp_path / "model.ttnn")
     (tmp_path / "model.safetensors").unlink()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("device", "count"), [("host", 20), pytest.param("ttnn", 3, marks=pytest.mark.simulator)]
-)
-def test_generates_the_tokens_of_torch(device, count):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model, _ = BENCHMARK["pretrained"](name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    prompt = tokenizer("The capital of France is", return_tensors="pt").input_ids
-    expected = EXAMPLE["generate_in_torch"](model, prompt, count)
-    assert list(EXAMPLE["generate"](model, prompt, count, device)) == expected
 
 
 class Residual(nn.Module):

@@ -1,7 +1,5 @@
 """State that a module keeps in Python is refused, and what only looks like state is not."""
 
-import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -132,17 +130,35 @@ def tiny(family, **options):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def example():
-    return runpy.run_path(str(Path(__file__).parents[2] / "examples/generate_text.py"))
+class WithItsCache(torch.nn.Module):
+    """A model of one layer, whose static cache has its tensors in buffers."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.cache = (
+            model,
+            pytest.importorskip("transformers").StaticCache(model.config, 8),
+        )
+        with torch.no_grad():  # the cache makes its tensors in its first call
+            model(torch.tensor([[0]]), cache=self.cache)
+        for name in ("keys", "values", "cumulative_length"):
+            if torch.is_tensor(held := getattr(self.cache.layers[0], name)):
+                self.register_buffer(name, torch.zeros_like(held))
+
+    def forward(self, tokens):
+        vars(self.cache.layers[0]).update(self.named_buffers(recurse=False))
+        return self.model(tokens, cache=self.cache).logits
 
 
-def test_generation_refuses_a_cache_that_counts_in_python():
+def test_a_cache_that_counts_in_python_is_refused():
     model = tiny("Gemma3Text", sliding_window=4, layer_types=["sliding_attention"])
     with pytest.raises(CompileError, match="keeps state in Python"):
-        list(example()["generate"](model, torch.tensor([[3, 5, 7]]), 4))
+        ttweave.compile(WithItsCache(model), torch.tensor([[3, 5, 7]]))
 
 
-def test_generation_with_a_cache_that_counts_in_a_tensor():
-    model, prompt, script = tiny("Llama"), torch.tensor([[3, 5, 7]]), example()
-    tokens = list(script["generate"](model, prompt, 4))
-    np.testing.assert_array_equal(tokens, script["generate_in_torch"](model, prompt, 4))
+def test_entry_points_share_a_cache_that_counts_in_a_tensor():
+    step, tokens = WithItsCache(tiny("Llama")), torch.tensor([[3, 5, 7, 9, 11]])
+    lm = ttweave.compile({"prefill": (step, tokens[:, :3]), "decode": (step, tokens[:, :1])})
+    parts = zip(["prefill", "decode", "decode"], tokens.split([3, 1, 1], 1), strict=True)
+    logits = np.concatenate([lm[name].run(part.numpy())[0] for name, part in parts], 1)
+    np.testing.assert_allclose(logits, step.model(tokens).logits.detach(), atol=1e-4)

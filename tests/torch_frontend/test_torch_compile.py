@@ -70,6 +70,36 @@ def test_graph_breaks_writes_and_aliases():
         assert_close(ours, theirs)
 
 
+def test_a_plain_graph_needs_no_aot_autograd(monkeypatch):
+    monkeypatch.delattr(torch_compile, "aot_autograd")
+    ours = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    theirs = copy.deepcopy(ours)
+
+    def step(model, cache, x):
+        cache[1:] += model(x)
+        return cache, (cache * 2).t()
+
+    compiled, caches = torch.compile(step, backend="ttweave"), [torch.ones(4, 4) for _ in range(2)]
+    with torch.no_grad():
+        for x in torch.arange(24.0).sin().reshape(2, 3, 4):
+            results = compiled(ours, caches[0], x)
+            assert results[0] is caches[0]
+            assert_close(results, step(theirs, caches[1], x), check_stride=True, atol=1e-4, rtol=0)
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_tensors_that_overlap_keep_doing_so():
+    def written_through(a, b):
+        a.add_(1)
+        return b * 2
+
+    x = torch.zeros(4)
+    assert torch.compile(written_through, backend="ttweave")(x[:3], x[1:]).tolist() == [2, 2, 0]
+    view, _ = torch.compile(lambda x: (x[2:], x + 1), backend="ttweave")(x)
+    view += 5
+    assert x.tolist() == [1, 1, 6, 5]
+
+
 def test_gradients():
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
     ours, x = nn.Sequential(*layers, nn.Linear(16, 3), nn.SiLU()), torch.randn(2, 2, 6, 6)

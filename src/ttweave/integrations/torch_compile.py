@@ -178,4 +178,8 @@ def _as_traced(array: Any, traced: Any) -> Any:
     hint = torch.fx.experimental.symbolic_shapes.optimization_hint
     order = sorted(range(traced.ndim), key=lambda axis: -hint(traced.stride(axis), fallback=1))
     dense = to_tensor(array.transpose(order))
-    return dense.permute(np.argsort(order).tolist()).detach().to('cpu' if traced.is_meta else traced.device)
+    return (
+        dense.permute(np.argsort(order).tolist())
+        .detach()
+        .to("cpu" if traced.is_meta else traced.device)
+    )

@@ -55,6 +55,12 @@ class TextGenerator:
         self._model, self._request, self._runs_on = model, Request.of(**options), device
         self._trace = not os.environ.get(SIMULATOR) if trace is None else trace
         self._bundle = find_bundle(model, self._request)
+        if hasattr(tokenizer, "feature_extractor"):  # the processor of a speech model
+            extractor = speech.extractor_config(tokenizer.feature_extractor)
+            self._bundle, tokenizer = (
+                replace(self._bundle, extractor=extractor),
+                tokenizer.tokenizer,
+            )
         if tokenizer is not None:
             self._bundle = replace(self._bundle, vocabulary=Vocabulary.of(tokenizer))
         self.generation_config = SimpleNamespace(self._bundle.config)
@@ -96,6 +102,8 @@ class TextGenerator:
         config = dict(vars(self.generation_config))
         if generation_config is not None:
             config |= {k: v for k, v in vars(generation_config).items() if v is not None}
+        if speech.is_transcriber(config) and arguments.get("temperature"):
+            arguments.setdefault("do_sample", True)  # as Whisper's own `generate` does
         settings = chosen_settings(config, arguments)
         if given.are_tensors and settings.samples and settings.seed is None:
             seed = sys.modules["torch"].randint(2**62, ())  # so that `torch.manual_seed` holds
@@ -132,6 +140,8 @@ class TextGenerator:
         settings = chosen_settings(config, arguments | {"num_return_sequences": 1})
         if self._bundle.extractor:
             source = speech.log_mels(prompt, self._bundle.extractor)
+        elif self._bundle.capacity.source not in (None, "input_ids"):
+            raise CompileError("the model takes audio; give its processor as the tokenizer")
         elif isinstance(prompt, np.ndarray):
             raise CompileError("the model takes text, not audio")
         else:
@@ -185,7 +195,8 @@ class TextGenerator:
                     "larger batch_size"
                 )
             larger = find_bundle(self._model, replace(self._request, batch_size=rows))
-            self._bundle, self._decoder = replace(larger, vocabulary=self._bundle.vocabulary), None
+            self._bundle = replace(self._bundle, binary=larger.binary, capacity=larger.capacity)
+            self._decoder = None
         if not self._decoder:
             self._request.progress("loading")
             programs = self._bundle.load(self._runs_on, trace=self._trace)

@@ -15,6 +15,7 @@ from ttweave.files import read_text
 from ttweave.integrations.generation.bundle import Bundle
 from ttweave.integrations.generation.compiling import compile_model
 from ttweave.integrations.generation.request import Request
+from ttweave.integrations.generation.speech import extractor_config
 from ttweave.integrations.generation.text import Vocabulary
 
 _AS_DATA: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
@@ -32,7 +33,7 @@ def compile_folder(folder: Path, request: Request) -> Bundle:
                 vocabulary = Vocabulary.of(tokenizer)
             if model.main_input_name != "input_ids" and any(folder.glob("*processor_config.json")):
                 features = transformers.AutoFeatureExtractor.from_pretrained(folder, **_AS_DATA)
-                extractor = json.loads(features.to_json_string())
+                extractor = extractor_config(features)
     except CompileError:
         raise
     except Exception as error:  # transformers raises many kinds

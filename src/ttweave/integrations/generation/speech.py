@@ -1,5 +1,6 @@
 """Audio as an encoder's input, and the prompt that a speech model's generation config asks for."""
 
+import json
 import wave
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,6 +33,10 @@ def read_audio(path: Path, rate: int) -> Array:
     except (wave.Error, EOFError, ValueError) as error:
         raise CompileError(f"{path} is neither a WAV file nor an .npy array: {error}") from None
     return np.asarray(samples.mean(1, np.float32) / 32768)
+
+
+def extractor_config(feature_extractor: Any) -> dict[str, Any]:
+    return dict(json.loads(feature_extractor.to_json_string()))
 
 
 def log_mels(audio: Any, extractor: Mapping[str, Any]) -> Array:
