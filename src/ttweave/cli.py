@@ -275,12 +275,13 @@ def verify(models: tuple[Path, ...], inputs: Path | None, reproducer: Path, **op
 @click.option("--html", type=_FILE, help="Also write one offline page, with the graph.")
 @click.option("--program", metavar="NAME", help="The program or entry point to show in detail.")
 @click.option("--slots", is_flag=True, help="List the slot of every weight, not only the first.")
-def inspect(binary: Path, html: Path | None, program: str | None, slots: bool) -> None:
-    """Shows a binary's signature, ops and memory."""
+@click.option("--times", is_flag=True, help="List the estimate of every call, in order.")
+def inspect(binary: Path, html: Path | None, program: str | None, slots: bool, times: bool) -> None:
+    """Shows a binary's signature, ops, estimated time and memory."""
     if html:
         refuse_replacing(html, binary)
     report = ttweave.inspect(binary, program)
-    click.echo(printable(report.text(every_slot=slots)))
+    click.echo(printable(report.text(every_slot=slots, every_time=times)))
     if html:
         report.save_html(html)
 

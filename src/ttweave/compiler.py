@@ -22,6 +22,8 @@ from ttweave.canonical_ir import Graph
 from ttweave.canonical_ir.mesh import ONE_CHIP
 from ttweave.canonical_ir.printer import print_graphs
 from ttweave.canonical_ir.types import Array
+from ttweave.device_ir.chip import Chip
+from ttweave.device_ir.estimates import in_time_units, total_seconds
 from ttweave.device_ir.printer import print_module
 from ttweave.device_ir.program import MAIN, Module, blaming
 from ttweave.entry_points import Variant, is_several, read_variants
@@ -84,10 +86,13 @@ class Executable:
 
     @property
     def summary(self) -> str:
-        """The size of one call, in a few words."""
+        """The size of one call and its time on the chip, in a few words."""
         counts = [len(program.work) for program in self.module.entries]
         several = f"{len(counts)} programs of up to " if counts[1:] else ""
-        return f"{several}{max(counts)} TT-NN calls"
+        chip = Chip.of(self.module.system)
+        longest = max(total_seconds(program, chip) for program in self.module.entries)
+        estimate = f"chip time estimated at {in_time_units(longest)}"
+        return f"{several}{max(counts)} TT-NN calls, {estimate}"
 
     def save(self, path: str | os.PathLike[str], *, emit: str = "flatbuffer") -> list[Path]:
         """Writes the binary, or the text that `emit` names, and returns the files written.

@@ -109,3 +109,50 @@ def test_a_depthwise_convolution_is_a_kernel_of_our_own(name, device):
     tolerance = None if activation is jax.nn.silu else 0
     executable = assert_like_jax(function, image, device=device, tolerance=tolerance)
     assert "conv2d" in regions(executable)
+
+
+REARRANGEMENTS = {
+    "upsampling": ((2, 5, 7, 48), lambda x: x.repeat(2, 1).repeat(3, 2)),
+    "windows": (
+        (1, 14, 21, 32),
+        lambda x: x.reshape(2, 7, 3, 7, 32).swapaxes(1, 2).reshape(6, 49, 32),
+    ),
+    "pixel shuffle": (
+        (3, 9, 5, 64),
+        lambda x: x.reshape(3, 9, 5, 2, 32).swapaxes(2, 3).reshape(54, 160),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float32])
+@pytest.mark.parametrize("name", REARRANGEMENTS)
+def test_rearranged_runs_keep_every_bit(name, dtype, device):
+    shape, function = REARRANGEMENTS[name]
+    x = sample(shape, dtype)
+    x.flat[::97] = np.nan
+    assert_same_bits(function, x, device=device)
+    assert not {"permute", "repeat"} & ttnn_ops(ttweave.compile(function, x)).keys()
+
+
+def test_an_upsampled_image_stays_channels_last(device):
+    first, second = picker(32, 32).T[..., None, None], picker(48, 32).T[..., None, None]
+
+    def function(x, skip):
+        x = jax.lax.conv(x.transpose(0, 3, 1, 2), first, (1, 1), "SAME").repeat(2, 2).repeat(2, 3)
+        x = jnp.concatenate([x, skip.transpose(0, 3, 1, 2)], 1)
+        return jax.lax.conv(x, second, (1, 1), "SAME").transpose(0, 2, 3, 1)
+
+    images = sample((1, 5, 6, 32), BF16), sample((1, 10, 12, 16), BF16)
+    executable = assert_like_jax(function, *images, device=device, tolerance=0)
+    assert "permute" not in ttnn_ops(executable)
+    assert regions(executable).count("broadcast") == 1
+
+
+def test_patches_are_cut_from_the_planes_in_one_kernel(device):
+    filters = picker(3 * 8 * 16, 40).T.reshape(40, 3, 8, 16)
+
+    def function(x):
+        return jax.lax.conv(x, filters, (8, 16), "VALID").transpose(0, 2, 3, 1)
+
+    executable = assert_like_jax(function, sample((2, 3, 40, 80), BF16), device=device, tolerance=0)
+    assert [step.op.name for step in executable.module.entry.work[:2]] == ["generic", "matmul"]

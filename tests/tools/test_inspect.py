@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import networks
@@ -26,6 +28,23 @@ def test_signature_counts_and_folded_layers(tmp_path):
     assert "5 scaled_dot_product_attention" in text
     assert "in DRAM: the model returns it" in text
     assert "this layer, 4 times" in page
+
+
+def test_each_call_has_an_estimate_and_what_bounds_it(tmp_path):
+    """One matmul streams 8 MB of weights past a single row, and the other is tiny."""
+    wide, narrow = sample((2048, 2048), jnp.bfloat16), sample((32, 32), jnp.bfloat16)
+    x = sample((1, 2048), jnp.bfloat16)
+    text, page = inspected(lambda x: (x @ wide, x[:, :32] @ narrow), x, tmp_path)
+    assert re.search(
+        r"^estimated chip time: \d\d\.\d µs, 1\d\.\d µs by DRAM, .* by launch$", text, re.M
+    )
+    assert "limit: 16.4 µs, by DRAM" in text
+    assert re.search(
+        r"bound by +op\n +\d +1\d\.\d µs +DRAM +matmul, from stablehlo.dot_general", text
+    )
+    assert "16.4 µs DRAM" in page
+    listed = CliRunner().invoke(main, ["inspect", str(tmp_path / "model.ttnn"), "--times"]).stdout
+    assert re.findall(r"^ +(\d) +[\d.]+ µs", listed, re.M) == ["1", "2", "3"]
 
 
 def test_memory_follows_allocation_and_release(tmp_path):

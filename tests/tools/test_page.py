@@ -33,6 +33,12 @@ def test_layers_unfold_and_the_chart_leads_to_its_calls(tmp_path):
         for height, size in zip(heights, sizes, strict=True):
             assert abs(height - max(heights) * size / peak) < 0.5
         assert page.locator("svg.DRAM rect").count() > 0
+        assert page.locator("svg.Calls rect").count() == sum(t.seconds > 0 for t in report.times)
+        total, limit = (
+            sum(bar.bounding_box()["width"] for bar in chart.locator("rect").all())
+            for chart in page.locator("svg.total").all()
+        )
+        assert abs(limit - total * report.limit.seconds / report.seconds) < 1
 
         hidden = page.locator("details .call").last.get_attribute("id")
         assert not page.locator(f"#{hidden}").is_visible()

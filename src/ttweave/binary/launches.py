@@ -84,15 +84,17 @@ def _program(launch: Launch, specs: tuple[Spec, ...]) -> dict[str, Any]:
 
 @lru_cache(1024)
 def _described(launch: Launch) -> str:
-    estimate = json.dumps([launch.cycles, launch.passes], separators=(",", ":"))
+    cycles = launch.cycles and [round(count) for count in launch.cycles]
+    estimate = json.dumps([cycles, launch.passes, launch.multiply_adds], separators=(",", ":"))
     return f"{launch.region.to_json()}\t{estimate}"
 
 
 def _with_estimate(launch: Launch, text: str) -> Launch:
-    cycles, passes = json.loads(text) if text else (None, ())
-    if not all(0 <= number < 2**63 for number in (*(cycles or ()), *passes)):
+    counts, passes, products = json.loads(text) if text else (None, (), 0)
+    if not all(0 <= number < 2**63 for number in (*(counts or ()), *passes, products)):
         raise ValueError("a kernel has a bad estimate")
-    return replace(launch, cycles=Cycles(*cycles) if cycles else None, passes=tuple(passes))
+    cycles = Cycles(*counts) if counts else None
+    return replace(launch, cycles=cycles, passes=tuple(passes), multiply_adds=products)
 
 
 def encode_launch(

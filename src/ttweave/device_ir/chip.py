@@ -1,4 +1,4 @@
-"""What the back end needs to know of a chip, and rough costs in its cycles."""
+"""What the back end needs to know of a chip."""
 
 import math
 from functools import lru_cache
@@ -19,11 +19,10 @@ from ttweave.device_ir.program import (
 # Bytes a cycle from all DRAM channels: the published bandwidth over the published clock.
 _DRAM_RATE = {"Blackhole": 512 / 1.35, "Wormhole_b0": 288 / 1.0}
 _NOC_RATE = {"Blackhole": 64, "Wormhole_b0": 32}
-_CONTENTION = 8  # when every core talks to every other, about so many transfers share each link
+_HERTZ = {"Blackhole": 1.35e9, "Wormhole_b0": 1e9}
 
 CYCLES_PER_TILE = {"HiFi2": 32, "HiFi4": 64}
 ACCUMULATOR = 4096  # the bytes of a tile of float32 sums
-DISPATCH = 2000  # to start one device program
 
 
 class Chip(NamedTuple):
@@ -34,13 +33,14 @@ class Chip(NamedTuple):
     l1: int
     dram_rate: float
     link_rate: int
+    hertz: float
 
     @classmethod
     def of(cls, system: dict[str, Any]) -> Chip:
         chip = system["chip_descs"][0]
         grid, arch = chip["grid_size"], chip["arch"]
         l1 = chip["l1_size"] - chip["l1_unreserved_base"] - L1_SMALL_RESERVE
-        return cls(grid["x"], grid["y"], l1, _DRAM_RATE[arch], _NOC_RATE[arch])
+        return cls(grid["x"], grid["y"], l1, _DRAM_RATE[arch], _NOC_RATE[arch], _HERTZ[arch])
 
     @property
     def cores(self) -> int:
@@ -62,18 +62,6 @@ class Chip(NamedTuple):
             return ceil_div(rows * columns, self.cores) * tile_bytes(spec.storage)
         row = int(columns * STORAGES[spec.storage].item_bytes)
         return ceil_div(rows, self.cores) * ceil_div(row, 64) * 64
-
-    def scattering(self, spec: Spec) -> float:
-        """Cycles to send a tensor between all cores."""
-        return spec.bytes / self.cores * _CONTENTION / self.link_rate
-
-    def moving(self, spec: Spec) -> float:
-        """Cycles for an op to read or write a tensor, which is local if it is sharded."""
-        return 0 if spec.shards else self.scattering(spec)
-
-    def streaming(self, spec: Spec) -> float:
-        """Cycles for one pass of the vector unit over a tensor."""
-        return self.share(spec) / tile_bytes(spec.storage) * CYCLES_PER_TILE["HiFi4"]
 
     def split(self, spec: Spec, scheme: str) -> Shards | None:
         """The tensor on as many cores as the scheme allows. Columns are only split evenly."""

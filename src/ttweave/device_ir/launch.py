@@ -46,6 +46,7 @@ class Launch:
     `cycles` is the writer's estimate. It leaves out `dram`, and the bytes that other cores fetch
     from a core's L1, because the tensors are placed later. Those follow from `passes`: how much of
     each input and result crosses the NoC, where 1, the default, is all of it once.
+    `multiply_adds` are those of its matrix products, as the source has them.
 
     The planner may shard the tensors of a launch that has `for_shards`, all alike. Given their
     specs, that function makes the launch which then runs. It is not saved.
@@ -59,6 +60,7 @@ class Launch:
     all_registers: bool = False
     cycles: Cycles | None = None
     passes: tuple[float, ...] = ()
+    multiply_adds: int = 0
     for_shards: Callable[[tuple[Spec, ...]], Launch] | None = None
 
     @cached_property

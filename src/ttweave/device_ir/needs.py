@@ -1,4 +1,4 @@
-"""The needs of L1 and of time that many device ops share.
+"""The needs of L1 that many device ops share.
 
 Each figure for L1 is an upper bound on what TT-NN's graph capture shows on the mock device, which
 `benchmarks/l1_model.py` checks.
@@ -7,7 +7,7 @@ Each figure for L1 is an upper bound on what TT-NN's graph capture shows on the 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ttweave.device_ir.chip import DISPATCH, Chip, tile_bytes
+from ttweave.device_ir.chip import Chip, tile_bytes
 from ttweave.device_ir.program import STORAGES, Instruction, Spec, tiles
 
 KB = 1024
@@ -64,12 +64,3 @@ def if_rows_align(inner: Model) -> Model:
         return None if any(size % _DRAM_ALIGNMENT for size in sizes) else inner(step, chip)
 
     return model
-
-
-def streaming_time(step: Instruction, chip: Chip) -> float:
-    """One pass of the vector unit over the result, after moving whatever is not sharded like it."""
-    specs = step.specs
-    is_local = specs[-1].shards and all(spec.shards == specs[-1].shards for spec in specs)
-    return (
-        DISPATCH + (0 if is_local else sum(map(chip.scattering, specs))) + chip.streaming(specs[-1])
-    )

@@ -13,7 +13,7 @@ from ttweave.canonical_ir import Value
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import DType
 from ttweave.device_ir.chip import Chip
-from ttweave.device_ir.needs import Scratch, streaming_time
+from ttweave.device_ir.needs import Scratch
 from ttweave.device_ir.program import (
     BFLOAT16,
     DRAM,
@@ -24,6 +24,7 @@ from ttweave.device_ir.program import (
     Instruction,
     Tensor,
 )
+from ttweave.device_ir.timing import Timing, streamed
 
 if TYPE_CHECKING:
     from ttweave.device_ir.call import Call
@@ -105,6 +106,7 @@ def _never(*_: object) -> None:
 
 
 _NO_KERNEL = Op("kernel.none", _never, _never)
+_ONE_PASS = streamed(700)  # of the vector unit, with a function of middling length
 
 
 @dataclass(eq=False, repr=False)
@@ -122,8 +124,14 @@ class DeviceOp:
     """Given the instruction and its arrays, computes what TT-NN does, flaws included."""
     scratch: Callable[[Instruction, Chip], Scratch | None]
     """The L1 that it needs beside its tensors, or None if it needs all of it."""
-    cycles: Callable[[Instruction, Chip], float] = streaming_time
-    """A rough time, which is infinite if it cannot run with its tensors sharded as they are."""
+    cycles: Timing = _ONE_PASS
+    """Its device programs, each with the cycles that it takes of each resource."""
+    stalls: Callable[[Instruction, Chip], float] = lambda _step, _chip: 0
+    """Cycles that it would wait on a card, which are not counted. Only the planner adds them."""
+    multiply_adds: Callable[[Instruction], int] = lambda _: 0
+    """Those of its matrix products that are not on padding or on zeros."""
+    needed: Callable[[Instruction], Sequence[float]] = lambda _: ()
+    """The share of each input that it cannot avoid reading. By default, that is all of it."""
     attrs: Mapping[str, str | Callable[[Any], str]] = field(default_factory=dict)
     """The other fields of its table, each with its MLIR spelling or the name of a common one.
     Where MLIR's name for the field differs, that comes first, as in `"numericStable:bool"`."""

@@ -77,9 +77,9 @@ def _cycles(f: Filter, lines: int, counts: Shape, activating: int, chip: Chip) -
     reading = 350 + 45 * read * width / _FACE + 45 * read
     cleared = 2 * min(own, 2) * f.stride[0] * f.plane(lines)
     return Cycles(
-        tensix=200 + own * tiles * (products * 48 + activating),
+        tensix=200 + own * tiles * (products * 33 + activating),
         movers=max(1100 + own * reading, 300 + own * (100 + 30 * writes + 2 * pixels)),
-        threads=500 + own * (100 + tiles * (40 + products * 45)),
+        threads=500 + own * (100 + tiles * (40 + products * 34)),
         noc=(cleared + own * (3 * read * width + pixels)) * _PIXEL_BYTES / chip.link_rate,
     )
 
@@ -149,4 +149,5 @@ def depthwise_launch(f: Filter, has_bias: bool, activation: Operation | None, ch
         buffers,
         cycles=options[lines],
         passes=(reread, batch * bands * taps / _FACE, *[batch * bands / 32] * has_bias),
+        multiply_adds=batch * math.prod(counts) * channels * taps,
     )

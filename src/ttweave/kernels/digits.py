@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.chip import Chip
+from ttweave.device_ir.chip import Chip, ceil_div
 from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Kernel, Launch
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, TILE, Spec
 from ttweave.device_ir.region import Operation, Region
+from ttweave.device_ir.timing import STARTUP, Cycles
 from ttweave.kernels.text import filled, mover, share, source
 from ttweave.kernels.vector_code import compute_source, lane_buffer
 from ttweave.kernels.vector_ops import FLOAT
@@ -74,4 +75,9 @@ def digits_launch(view: View, digits: int, is_across: bool, chip: Chip) -> Launc
         Kernel(WRITER, mover("digits_writer.cpp"), dealt),
         Kernel(COMPUTE, _compute_source(digits, is_across), (*dealt, *view.shape[-2:])),
     )
-    return Launch(region, cores, kernels, _BUFFERS, all_registers=digits >= 4)
+    own, is_gathered = ceil_div(dealt[-1], chip.cores), ops.WINDOWS.name in dict(view.steps)
+    cycles = Cycles(
+        movers=STARTUP + own * (3000 if is_gathered else 100 * digits),
+        threads=STARTUP + own * 680 * digits,
+    )
+    return Launch(region, cores, kernels, _BUFFERS, all_registers=digits >= 4, cycles=cycles)

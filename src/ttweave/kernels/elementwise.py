@@ -1,11 +1,13 @@
 """The kernels of an elementwise region. A unit of work is one tile of the results."""
 
+import math
 from functools import lru_cache
 
-from ttweave.device_ir.chip import Chip, tile_bytes
+from ttweave.device_ir.chip import Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Kernel, Launch
 from ttweave.device_ir.program import MAX_RANK, Spec, tiles
 from ttweave.device_ir.region import Region
+from ttweave.device_ir.timing import STARTUP, Cycles
 from ttweave.kernels.operands import walk
 from ttweave.kernels.text import mover, share
 from ttweave.kernels.vector_code import VectorCode, block, compute_source, lane_buffer, vector_loop
@@ -20,8 +22,9 @@ type Spread = tuple[bool, bool]
 @lru_cache(1024)
 def compute_kernel(
     region: Region, storages: tuple[str, ...], spreads: tuple[Spread, ...]
-) -> tuple[str, tuple[int, ...], int]:
-    """Its source, its numbers, and the tiles that it uses. Results overwrite the whole inputs."""
+) -> tuple[str, tuple[int, ...], int, int]:
+    """Its source, its numbers, the tiles that it uses, and its cycles for a vector. Results
+    overwrite the whole inputs."""
     code, specs = VectorCode(region), [Spec((), storage) for storage in storages]
     count, results = len(spreads), range(len(region.results))
     whole = [index for index, spread in enumerate(spreads) if not any(spread)]
@@ -45,7 +48,7 @@ def compute_kernel(
     function = block("VECTOR void compute(const int32_t* numbers)", body)
     buffers = [lane_buffer(spec, 2) for spec in specs]
     text = compute_source("tile_compute.cpp", function, tile, buffers, parts)
-    return text, tuple(code.numbers), tile + 1
+    return text, tuple(code.numbers), tile + 1, code.cycles
 
 
 def _pieces(spec: Spec, spread: Spread) -> tuple[int, int, int]:
@@ -74,11 +77,23 @@ def elementwise_launch(region: Region, specs: tuple[Spec, ...], chip: Chip) -> L
         return Kernel(role, mover("tile_mover.cpp", reads=role == READER), tuple(arguments))
 
     storages = tuple(spec.storage for spec in specs)
-    text, numbers, used = compute_kernel(region, storages, tuple(spreads[:count]))
+    text, numbers, used, cycles = compute_kernel(region, storages, tuple(spreads[:count]))
     kernels = (
         moving(READER, range(count)),
         moving(WRITER, range(count, len(specs))),
         Kernel(COMPUTE, text, (*dealt, *numbers)),
     )
     buffers = tuple(lane_buffer(spec, 2) for spec in specs)
-    return Launch(region, cores, kernels, buffers, all_registers=used > 4)
+    own, operands = ceil_div(rows * columns, chip.cores), len(specs)
+    pieces = [_pieces(*pair)[:2] for pair in zip(specs, spreads, strict=True)]
+    moved = [math.prod(each) for each in pieces]
+    estimate = Cycles(
+        tensix=own * (32 * cycles + 70 * operands),
+        movers=STARTUP + own * (100 + 20 * len(sizes)) * max(count, operands - count),
+        threads=STARTUP + own * (32 * cycles + 90 + 100 * operands),
+        noc=own * sum(moved) / chip.link_rate,
+    )
+    passes = tuple(rows * columns * size / s.bytes for size, s in zip(moved, specs, strict=True))
+    return Launch(
+        region, cores, kernels, buffers, all_registers=used > 4, cycles=estimate, passes=passes
+    )

@@ -14,7 +14,7 @@ from ttweave.device_ir.chip import Chip, ceil_div
 from ttweave.device_ir.launch import Launch
 from ttweave.device_ir.program import BFLOAT16, TILE, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
-from ttweave.kernels.workers import Work, chunk_size, launch, most_workers, order
+from ttweave.kernels.workers import Work, chunk_size, launch, most_workers, order, turns
 
 _CHUNK = 1024
 _RESIDENT_WORDS = 1 << 15  # of a row or a block that a worker holds in L1
@@ -64,10 +64,14 @@ def gather_launch(
     arguments = [source[axis], step, index[-1] > 1, is_resident, units, chunk, len(axes)]
     arguments += [outer[a] for a in axes] + [x_strides[a] * (a != axis) for a in axes]
     arguments += [index_strides[a] for a in axes]
-    work = Work(("gather.cpp",), workers, arguments, [*blocks, chunk])
+    is_by_element, taken = is_last or index[-1] > 1, min(chunk, width)
+    each = (15 if is_resident else 90) if is_by_element else 3.5
+    working = turns(units, chip) * (500 + taken * each)
+    read = min(1, rows * width / math.prod(source))
+    work = Work(("gather.cpp",), workers, arguments, [*blocks, chunk], 0, working, (read,))
     dtype = "bf16" if specs[0].storage == BFLOAT16 else dtype  # the host need not widen a table
-    taken = Operation(ttnn.TAKE.name, dtype, (), (("dim", axis),))
-    region = _region(taken, [(dtype, source), ("i32", index)])
+    last = Operation(ttnn.TAKE.name, dtype, (), (("dim", axis),))
+    region = _region(last, [(dtype, source), ("i32", index)])
     return launch(work, region, specs, chip)
 
 
@@ -100,7 +104,10 @@ def scatter_launch(
     arguments += [size, updates[axis], step, is_listed(index, updates, axis)]
     arguments += [math.prod(index[:axis]) == 1, units, span]
     blocks = [_CHUNK, _CHUNK, _CHUNK // TILE, span * columns]
-    work = Work(("order.h", "scatter.cpp"), min(units, most_workers(chip)), arguments, blocks)
+    applied = math.prod(updates) / units * (60 if combiner != "invalid" else 12)
+    working = turns(units, chip) * (800 + 10 * span * columns + 12 * updates[axis] + applied)
+    workers = min(units, most_workers(chip))
+    work = Work(("order.h", "scatter.cpp"), workers, arguments, blocks, instructions=working)
     attrs = (("dim", axis), ("scatter_reduce_type", combiner))
     inputs = [(dtype, target), ("i32", index), (dtype, updates)]
     region = _region(Operation(ttnn.PUT.name, dtype, (), attrs), inputs)
@@ -118,7 +125,9 @@ def search_launch(specs: tuple[Spec, ...], dtype: str, chip: Chip, *, right: boo
     is_resident, blocks = _table(size, searches * size.bit_length())
     arguments = [*order(dtype), *order(dtype, nans="smallest"), right, lines == 1]
     arguments += [is_resident, units, chunk]
-    work = Work(("order.h", "search.cpp"), workers, arguments, blocks + [chunk] * 4)
+    probes = turns(units, chip) * min(chunk, width) * size.bit_length()
+    working = probes * (25 if is_resident else 100) + 5 * size * is_resident
+    work = Work(("order.h", "search.cpp"), workers, arguments, blocks + [chunk] * 4, 0, working)
     inputs = [(dtype, (lines, size)), (dtype, (lines, rows * width // lines))]
     found = Operation(ops.SEARCHSORTED.name, "i32", (), (("right", right),))
     return launch(work, _region(found, inputs), specs, chip)

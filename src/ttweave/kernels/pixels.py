@@ -30,7 +30,8 @@ def pixels_launch(planes: Spec, shape: Shape, result: Spec, chip: Chip) -> Launc
     _, channels, height, width = shape
     chunk, share = min(_CHUNK, rounded_up(width)), result.shards.shape[0] // 2
     arguments = [channels, height, math.prod(shape) // channels, share, chunk]
-    work = Work(("pixels.cpp",), 2 * result.cores[0], arguments, [channels * chunk])
+    working = share * channels * 3.8 + 200 * channels * (share / chunk + 1)
+    work = Work(("pixels.cpp",), 2 * result.cores[0], arguments, [channels * chunk], 0, working)
     steps = (
         Operation(ops.RESHAPE.name, "bf16", (0,), (("shape", shape),)),
         Operation(ops.PERMUTE.name, "bf16", (1,), (("permutation", CHANNELS_LAST),)),

@@ -45,7 +45,7 @@ def pooling_launch(op: Op, shape: Shape, chip: Chip) -> Launch:
     own, bands = ceil_div(units, chip.cores), pixels / TILE + 1
     cycles = Cycles(
         tensix=own * (100 + 40 * bands),
-        movers=450 + own * (250 + 45 * bands),
+        movers=450 + own * (130 + 38 * bands),
         noc=own * (bands + 1) * tile_bytes(BFLOAT16) / chip.link_rate,
     )
     kernels = tuple(Kernel(role, text, arguments) for role, text in _sources().items())

@@ -13,6 +13,7 @@ from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Buffer, Kernel, La
 from ttweave.device_ir.needs import KB
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, UINT32, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
+from ttweave.device_ir.timing import Cycles
 from ttweave.kernels.operands import walk
 from ttweave.kernels.text import filled, mover, source
 from ttweave.kernels.vector_code import compute_source
@@ -66,6 +67,13 @@ class _Blocks(NamedTuple):
     def turns(self, rows: int, columns: int) -> tuple[int, int]:
         return ceil_div(rows, self.rows * self.down), ceil_div(columns, self.columns * self.across)
 
+    def cycles(self, inner: int, digits: int, chip: Chip) -> Cycles:
+        """For one block."""
+        spans = ceil_div(inner, self.span)
+        each = inner * digits**2 * _CYCLES_PER_PAIR + spans * _CYCLES_PER_SPAN
+        passed = 2 * (self.rows + self.columns) * inner * digits * _DIGIT_BYTES
+        return Cycles(tensix=self.rows * self.columns * each, noc=passed / chip.link_rate)
+
 
 @lru_cache(4096)
 def _blocks(batch: int, rows: int, inner: int, columns: int, digits: int, chip: Chip) -> _Blocks:
@@ -86,12 +94,7 @@ def _blocks(batch: int, rows: int, inner: int, columns: int, digits: int, chip: 
         depth = max(1, min(inner, _DEEPEST, _STEP_BYTES // ((height + width) * tile)))
         steps = max(1, _SPANS[digits] // depth) if height <= _REGISTERS and width == 1 else 1
         blocks = _Blocks(height, width, down, across, depth, steps * depth)
-        spans = ceil_div(inner, blocks.span)
-        computing = (
-            height * width * (inner * digits**2 * _CYCLES_PER_PAIR + spans * _CYCLES_PER_SPAN)
-        )
-        passing = 2 * (height + width) * line / chip.link_rate
-        working = ceil_div(batch * tall * wide, teams) * max(computing, passing)
+        working = ceil_div(batch * tall * wide, teams) * max(blocks.cycles(inner, digits, chip))
         left, right = (batch * n * line / chip.dram_rate for n in (rows * wide, columns * tall))
         starting = max(height * across, width * down) * depth * tile / chip.link_rate
         cycles = max(working, right if is_near else left + right) + starting
@@ -177,4 +180,7 @@ def product_launch(product: Product, chip: Chip) -> Launch:
         buffers,
         semaphores=4,
         all_registers=True,
+        cycles=Cycles(*(ceil_div(units, cores) * n for n in blocks.cycles(inner, digits, chip))),
+        passes=tuple(n for n in reversed(blocks.turns(rows, columns)) for _ in range(digits // 2)),
+        multiply_adds=math.prod(product.shape) * left[-1],
     )

@@ -9,7 +9,7 @@ from ttweave.device_ir.chip import Chip, ceil_div
 from ttweave.device_ir.launch import Launch
 from ttweave.device_ir.program import INT32, Spec
 from ttweave.device_ir.region import NUMBER, Operation, Region
-from ttweave.kernels.workers import Work, chunk_size, launch, most_workers, order, rounded_up
+from ttweave.kernels.workers import Work, chunk_size, launch, most_workers, order, rounded_up, turns
 
 _MOST_ENTRIES = 1024  # of a list in L1
 _SHORTEST_PART = 128  # of a row; for less, a merge costs more than it saves
@@ -30,12 +30,16 @@ def rank_launch(
         team = max(1, min(most_workers(chip) // rows, width // _SHORTEST_PART))
         segment = rounded_up(ceil_div(width, team))
         team, chunk = ceil_div(width, segment), min(segment, _READ_AT_ONCE)
+        kept = count * (1 + math.log(max(1, segment / count)))  # of elements in random order
+        merging = (team - 1).bit_length() * (250 + 40 * count)
+        selecting = 9 * segment + 43 * kept * (count.bit_length() + 1) + merging
         work = Work(
             ("order.h", "entries.h", "select.cpp"),
             min(rows * team, most_workers(chip)),
             [*shared, team, segment, chunk],
             [2 * count] * 4 + [chunk],
             counters=1,
+            instructions=turns(rows * team, chip) * selecting,
         )
         return launch(work, Region((dtype,), (ranked,), (1,)), [x, result], chip), [result]
     chunk = chunk_size(width, rows, _MOST_ENTRIES, chip, _SHORTEST_PART)
@@ -49,6 +53,7 @@ def rank_launch(
         [*shared, chunk],
         [2 * chunk, 2 * chunk, 8 * chunk],
         counters=2,
+        instructions=turns(units, chip) * chunk * 25 * width.bit_length(),
     )
     region = Region((dtype,), (ranked, zero, room), (1, 3))
     return launch(work, region, [x, result], chip), [result, scratch]

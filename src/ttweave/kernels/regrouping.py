@@ -2,7 +2,6 @@
 pixels. Each matrix is padded to whole tiles, so the rows move from one tile to another."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 from ttweave.canonical_ir import ops
@@ -10,7 +9,6 @@ from ttweave.device_ir.chip import Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import Launch
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, HOST, STORAGES, TILE, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
-from ttweave.device_ir.timing import Cycles
 from ttweave.kernels.workers import Work, launch, most_workers
 
 _LONGEST_RUN, _FACE = 8, 16
@@ -33,15 +31,13 @@ def regrouping_launch(x: Spec, result: Spec, chip: Chip) -> Launch:
 
     run = min(range(min(_LONGEST_RUN, across), 0, -1), key=most_tiles)
     workers = min(bands * ceil_div(across, run), most_workers(chip))
-    work = Work(("regroup.cpp",), workers, [bands, run], [run * tile // 4])
+    own, pieces = most_tiles(run), _pieces(x, result)
+    working = own / run * (60 + 50 * pieces) + own * (40 + 55 * pieces)
+    filled = math.prod(result.shape[:-1]) / (result.grid[0] * TILE)
+    work = Work(("regroup.cpp",), workers, [bands, run], [run * tile // 4], 0, working, (1, filled))
     dtype = STORAGES[x.storage].dtype.name
     step = Operation(ops.RESHAPE.name, dtype, (0,), (("shape", result.shape),))
-    own, pieces = most_tiles(run), _pieces(x, result)
-    cycles = Cycles(
-        movers=400 + own / run * (60 + 50 * pieces) + own * (40 + 55 * pieces),
-        noc=2 * own * (1 + min(x.shape[-2], TILE) / TILE) * tile / chip.link_rate,
-    )
-    return replace(launch(work, Region((dtype,), (step,), (1,)), [x, result], chip), cycles=cycles)
+    return launch(work, Region((dtype,), (step,), (1,)), [x, result], chip)
 
 
 @lru_cache(1024)

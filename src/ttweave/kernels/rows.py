@@ -5,6 +5,7 @@ four rows, so that even a short batch is spread over many cores.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from ttweave.canonical_ir import ops
 from ttweave.device_ir.chip import Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Kernel, Launch
 from ttweave.device_ir.needs import KB
-from ttweave.device_ir.program import INT32, MAX_RANK, Spec, tiles
+from ttweave.device_ir.program import INT32, MAX_RANK, TILE, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
+from ttweave.device_ir.timing import STARTUP, Cycles
 from ttweave.kernels.operands import walk
 from ttweave.kernels.text import mover, share
 from ttweave.kernels.vector_code import (
@@ -42,12 +44,14 @@ class Form(NamedTuple):
 
 
 class Compute(NamedTuple):
-    """`passes` has the wide inputs that each pass over the strips reads."""
+    """`passes` has the wide inputs that each pass over the strips reads. `cycles` are those of
+    all passes, for one vector."""
 
     source: str
     numbers: tuple[int, ...]
     tiles: int
     passes: list[list[int]]
+    cycles: int
 
 
 class _Writer:
@@ -57,6 +61,7 @@ class _Writer:
         self.code, self.specs, self.forms = VectorCode(region), specs, forms
         self.functions: list[str] = []
         self.passes: list[list[int]] = []
+        self.cycles = 0
         self.wide = {index for index, form in enumerate(forms) if form.is_wide}
         self.tiles = {index: tile for tile, index in enumerate(sorted(self.wide))}
         self.generation = dict.fromkeys(range(len(forms)), 0)
@@ -113,7 +118,9 @@ class _Writer:
             for n in inputs
             if self.forms[n].has_one_row
         ]
+        earlier = code.cycles
         lines = [*before, *vector_loop(_VECTORS, [*spreads, *code.statements(sinks)]), *after]
+        self.cycles += code.cycles - earlier + 10 * len(sinks) + 4 * len(inputs) + 8 * len(spreads)
         takes = [f"take_strip({n}, strip, {self.tiles[n]});" for n in inputs]
         return [*takes, *self.call(lines, "width - 256 * strip")]
 
@@ -188,7 +195,7 @@ def compute_kernel(region: Region, storages: tuple[str, ...], forms: tuple[Form,
     }
     buffers = [lane_buffer(spec, 2) for spec in (*specs, Spec((), INT32))]
     text = compute_source("strip_compute.cpp", writer.functions, scratch, buffers, parts)
-    return Compute(text, tuple(code.numbers), scratch + 1, writer.passes)
+    return Compute(text, tuple(code.numbers), scratch + 1, writer.passes, writer.cycles)
 
 
 @lru_cache(4096)
@@ -223,4 +230,26 @@ def rows_launch(region: Region, specs: tuple[Spec, ...], chip: Chip) -> Launch:
     )
     pages = [2 * strips if resident and n in wide else 2 for n in range(len(specs))]
     buffers = (*map(lane_buffer, specs, pages, strict=True), lane_buffer(Spec((), INT32), 1))
-    return Launch(region, cores, kernels, buffers, all_registers=compute.tiles > 4)
+    reads = [sum(n in read for read in passes) for n in range(count)]
+    reads += [forms[n].is_wide for n in results]
+    working = 150 * len(compute.passes) + width / 8 * compute.cycles
+    cycles, shares = strip_estimate(specs, reads, count, dealt[-1], working, chip)
+    return Launch(
+        region, cores, kernels, buffers, 0, compute.tiles > 4, cycles=cycles, passes=shares
+    )
+
+
+def strip_estimate(
+    specs: Sequence[Spec], moves: Sequence[int], inputs: int, units: int, working: float, chip: Chip
+) -> tuple[Cycles, tuple[float, ...]]:
+    """The cycles and passes of a launch of `strip_mover.cpp`, which moves each tensor's rows so
+    many times. The vector unit takes `working` cycles for each unit."""
+    own, faces = ceil_div(units, chip.cores), ceil_div(max(s.shape[-1] for s in specs), _FACE)
+    pieces = (tile_bytes(spec.storage) * _ROWS * _FACE / TILE**2 for spec in specs)
+    moved = [max(1, n * faces) * piece for n, piece in zip(moves, pieces, strict=True)]
+    cycles = Cycles(
+        movers=STARTUP + own * (300 + 42 * faces * max(sum(moves[:inputs]), sum(moves[inputs:]))),
+        threads=STARTUP + own * working,
+        noc=own * sum(moved) / chip.link_rate,
+    )
+    return cycles, tuple(units * size / s.bytes for size, s in zip(moved, specs, strict=True))

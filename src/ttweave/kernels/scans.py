@@ -9,6 +9,7 @@ from ttweave.device_ir.chip import Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Kernel, Launch
 from ttweave.device_ir.program import BFLOAT16, INT32, MAX_RANK, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
+from ttweave.kernels.rows import strip_estimate
 from ttweave.kernels.text import filled, mover, share
 from ttweave.kernels.vector_code import VectorCode, compute_source, lane_buffer
 from ttweave.kernels.vector_ops import FLOAT, REDUCTIONS, vector_op
@@ -54,4 +55,5 @@ def scan_launch(name: str, dtype: str, specs: tuple[Spec, Spec], chip: Chip) -> 
     text = _compute_source(region, *(Spec((), spec.storage) for spec in specs))
     kernels.append(Kernel(COMPUTE, text, (*dealt, faces)))
     buffers = tuple(lane_buffer(spec, 2) for spec in (*specs, Spec((), INT32)))
-    return Launch(region, cores, tuple(kernels), buffers)
+    cycles, passes = strip_estimate(specs, (1, 1), 1, matrices * quads, 120 * faces, chip)
+    return Launch(region, cores, tuple(kernels), buffers, cycles=cycles, passes=passes)

@@ -40,7 +40,8 @@ def lane_buffer(spec: Spec, pages: int) -> Buffer:
 
 class VectorCode:
     """`expressions` has the C++ for each value that is at hand without being computed.
-    `numbers` are the bits of the kernel's last arguments."""
+    `numbers` are the bits of the kernel's last arguments. `size` counts the instructions of
+    the statements so far, and `cycles` what they take for one vector."""
 
     def __init__(self, region: Region) -> None:
         self.region = region
@@ -49,7 +50,7 @@ class VectorCode:
         self.free = list(reversed(_SLOTS))
         self.expressions: dict[int, str] = {}
         self.numbers: list[int] = []
-        self.size = 0
+        self.size = self.cycles = 0
         for index, step in self.steps.items():
             if step.op == NUMBER:
                 bits = text = step.attrs[0][1]
@@ -111,6 +112,7 @@ class VectorCode:
             kind = "vFloat" if self.is_float(value) else "vInt"
             lines.append(f"{kind} v{value} = {op.code.format(*given)};")
             self.size += op.size + len(values) + 1
+            self.cycles += op.cycles + len(values) - 1
             if last_read[value] > place + 1:
                 slots[value] = self.slot()
                 lines.append(f"keep({slots[value]}, {self.bits(value, f'v{value}')});")

@@ -9,6 +9,7 @@ from ttweave.device_ir.launch import READER, WRITER, Buffer, Kernel, Launch
 from ttweave.device_ir.needs import KB
 from ttweave.device_ir.program import STORAGES, TILE, UINT32, Spec
 from ttweave.device_ir.region import Region
+from ttweave.device_ir.timing import STARTUP, Cycles
 from ttweave.kernels.text import mover, source
 
 _KINDS = {"i32": 0, "ui32": 1, "f32": 2}  # as `Order` numbers them
@@ -18,13 +19,16 @@ _BLOCK_WORDS = 16
 
 class Work(NamedTuple):
     """`sources` follow what all workers share. `blocks` are the words of L1 that a worker
-    allocates, and `counters` the semaphores that it has."""
+    allocates, and `counters` the semaphores that it has. The busiest runs about so many
+    `instructions`. `passes` are as for a launch."""
 
     sources: tuple[str, ...]
     workers: int
     arguments: Sequence[int]
     blocks: Sequence[int]
     counters: int = 0
+    instructions: float = 0
+    passes: tuple[float, ...] = ()
 
 
 @cache
@@ -45,11 +49,19 @@ def launch(work: Work, region: Region, matrices: Sequence[Spec], chip: Chip) -> 
     )
     arena = Buffer(UINT32, KB, ceil_div(2 * size, KB) + 1)  # one more, since a worker aligns it
     cores = chip.first_cores(ceil_div(work.workers, 2))
-    return Launch(region, cores, kernels, (arena,), 2 * work.counters)
+    cycles = Cycles(movers=STARTUP + work.instructions)
+    return Launch(
+        region, cores, kernels, (arena,), 2 * work.counters, cycles=cycles, passes=work.passes
+    )
 
 
 def most_workers(chip: Chip) -> int:
     return 2 * chip.cores
+
+
+def turns(units: int, chip: Chip) -> int:
+    """The most units of work that fall to one worker."""
+    return ceil_div(units, most_workers(chip))
 
 
 def item_bytes(spec: Spec) -> int:

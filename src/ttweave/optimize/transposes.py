@@ -14,6 +14,7 @@ from ttweave.optimize.matching import (
     rebuilt,
     wide_sizes,
 )
+from ttweave.optimize.strides import strided_view
 
 RULES = Rules()
 
@@ -136,6 +137,27 @@ def past_unit_axes(node: Value) -> Value | None:
     if x.op is not ops.PERMUTE or not alone(x) or node.static:
         return None
     return permute_last(node) if wide_sizes(x) == wide_sizes(node) else None
+
+
+@RULES.on(ops.RESHAPE)
+def past_repeats(node: Value) -> Value | None:
+    """repeat(permute(x)) = permute(repeat(x)), as when an image is upsampled"""
+    if node.operands[0].op is not ops.BROADCAST or node.static or not (view := strided_view(node)):
+        return None
+    x, axes = view
+    if x.rank < 2 or (channels := [(x.shape[-1], 1)]) not in axes:
+        return None
+    axis = axes.index(channels)
+    if not any(stride for later in axes[axis + 1 :] for _, stride in later):
+        return None
+    parts = [part for other in (*axes[:axis], *axes[axis + 1 :], channels) for part in other]
+    strides = [stride for _, stride in parts if stride]
+    if strides != sorted(strides, reverse=True):
+        return None
+    narrow = tt.reshape(x, [size if stride else 1 for size, stride in parts])
+    wide = tt.broadcast_to(narrow, [size for size, _ in parts])
+    shape = (*node.shape[:axis], *node.shape[axis + 1 :], x.shape[-1])
+    return tt.moveaxis(tt.reshape(wide, shape), -1, axis)
 
 
 @RULES.on(ops.RESHAPE)

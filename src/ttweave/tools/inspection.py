@@ -3,10 +3,14 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ttweave.binary.modules import decode_module
 from ttweave.canonical_ir.mesh import ONE_CHIP, mesh_name
+from ttweave.device_ir import estimates
+from ttweave.device_ir.chip import Chip
+from ttweave.device_ir.estimates import Time, in_time_units
 from ttweave.device_ir.memory import Step, footprint, in_units, steps
 from ttweave.device_ir.program import MAIN, Module, Port, Program, chosen_name
 from ttweave.device_ir.sizes import Dimension
@@ -53,6 +57,28 @@ class Inspection:
     def op_counts(self) -> Counter[str]:
         return Counter(step.instruction.op.name for step in self.steps)
 
+    @cached_property
+    def times(self) -> list[Time]:
+        """The estimate for each of the `steps`."""
+        chip = Chip.of(self.module.system)
+        return [estimates.time_of(step.instruction, chip) for step in self.steps]
+
+    @property
+    def seconds(self) -> float:
+        return sum(time.seconds for time in self.times)
+
+    @property
+    def limit(self) -> Time:
+        return estimates.limit(self.program, Chip.of(self.module.system))
+
+    @property
+    def bounds(self) -> list[Time]:
+        """The estimated time by what bounds it, from the longest on."""
+        totals: dict[str, float] = {}
+        for seconds, bound in (time for time in self.times if time.bound):
+            totals[bound] = totals.get(bound, 0) + seconds
+        return sorted(map(Time, totals.values(), totals, strict=True), reverse=True)
+
     @property
     def facts(self) -> dict[str, str]:
         module, program, needed = self.module, self.program, footprint(self.module)
@@ -73,6 +99,9 @@ class Inspection:
             "outputs": _ports([p for p in program.results if p.kind == "output"]),
             "calls": f"{len(self.steps)}: "
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
+            "estimated chip time": in_time_units(self.seconds)
+            + "".join(f", {time} by {time.bound}" for time in self.bounds),
+            "limit": f"{self.limit}, by {self.limit.bound}",
             "trace": "in the binary, for tt-mlir's runtime" if module.traced else "",
             "calls at load": str(sum(len(callee.work) for callee in cached) or ""),
             "weights and state": f"{in_units(resident)} in DRAM",
@@ -112,10 +141,23 @@ class Inspection:
     def slots(self) -> list[Slot]:
         return slots_of(self.module, self.program)
 
-    def text(self, *, every_slot: bool = False) -> str:
+    def time_table(self, count: int | None) -> list[str]:
+        """So many of the longest calls, or all calls in order."""
+        rows = list(enumerate(zip(self.steps, self.times, strict=True), 1))
+        shown = sorted(rows, key=lambda row: -row[1][1].seconds)[:count] if count else rows
+        lines = [f"{'call':>5} {'estimate':>10}  {'bound by':15}  op"]
+        for number, (step, time) in shown:
+            op, location = step.instruction.op.name, step.instruction.location
+            lines.append(f"{number:5} {time!s:>10}  {time.bound:15}  {op}, from {location}")
+        if rest := len(rows) - len(shown):
+            lines.append(f"and {rest} shorter calls; --times lists them all")
+        return lines
+
+    def text(self, *, every_slot: bool = False, every_time: bool = False) -> str:
         facts = (f"{label}: {text}" for label, text in self.facts.items())
         slots = table(self.slots, None if every_slot else _LISTED)
-        lines = [*facts, *self.kernels, *self.notes, "", *slots]
+        times = self.time_table(None if every_time else _LISTED)
+        lines = [*facts, *self.kernels, *self.notes, "", *times, "", *slots]
         return "\n".join(map(one_line, lines))
 
     def __str__(self) -> str:

@@ -27,6 +27,7 @@ from ttweave.device_ir.op import (
     kernel_like,
 )
 from ttweave.device_ir.program import BFLOAT16, MAX_RANK, Instruction
+from ttweave.device_ir.timing import Cycles, by_tiles
 
 _UNARY = Format("EltwiseUnaryOp", "in", "memory_config")
 _UNARY_COMPOSITE = Format("EltwiseUnaryCompositeOp", "in", "memory_config")
@@ -34,6 +35,14 @@ _BINARY = Format("EltwiseBinaryOp", "lhs rhs", "output_dtype memory_config")
 _BINARY_COMPOSITE = Format("EltwiseBinaryCompositeOp", "lhs rhs", "memory_config")
 _SHARDED = Sharding(lambda step, x: x.spec.shape == step.outputs[0].spec.shape, lambda _: True)
 _FLOATS, _NUMBERS = (F32, BF16), (F32, BF16, I32)
+_CYCLES = {
+    **dict.fromkeys(["add", "subtract"], 70),
+    **dict.fromkeys(["abs", "neg", "relu", "relu6"], 200),
+    **dict.fromkeys(["sigmoid", "silu"], 1080),
+    "exp": 550,
+    "gelu": 2470,
+}
+"""For each tile, of the ops that are not near 700."""
 
 
 def _alike(step: Instruction) -> object:
@@ -51,6 +60,18 @@ def _copies_of_result(count: int) -> Model:
         return Scratch(SMALL_BUFFERS, count * chip.share(step.outputs[0].spec))
 
     return model
+
+
+def _cycles(step: Instruction, chip: Chip) -> list[Cycles]:
+    """The matrix unit adds bfloat16. A data mover spreads a row of any other type by itself."""
+    *inputs, result = specs = step.specs
+    working, movers = _CYCLES.get(step.op.name, 700), 70 * len(inputs)
+    is_half = result.storage == BFLOAT16
+    if not is_half and step.op.name in ("add", "subtract", "multiply"):
+        working = 280
+    if any(x.shape[-2:-1] != result.shape[-2:-1] and x.shape[-1] > 1 for x in inputs):
+        working, movers = (working + 220, movers) if is_half else (working, 5200)
+    return [by_tiles(specs, chip, movers=movers, working=working)]
 
 
 def _typed(function: str) -> Callable[[Call], str]:
@@ -76,6 +97,7 @@ def _elementwise(
         "evaluate": through_core(evaluation.like(kernel, approximate="none")),
         # A binary op may keep a converted copy of an operand.
         "scratch": streaming if format.inputs == "in" else _copies_of_result(1),
+        "cycles": _cycles,
         "format": format._replace(fixed={"type": member or name.title().replace("_", "")}),
         "exact": [(like, dtype) for dtype in exact],
     }

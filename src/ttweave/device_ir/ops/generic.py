@@ -8,12 +8,14 @@ from ttweave.canonical_ir.mlir_text import quoted
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import Array, TensorType
 from ttweave.device_ir.call import Call, dtype, placement
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.launch import COMPUTE, MOST_BUFFERS, Address, Kernel, Launch, all_arguments
 from ttweave.device_ir.needs import KB, Scratch
 from ttweave.device_ir.op import ANY_LAYOUT, DeviceOp, Format, Sharding, Trait
 from ttweave.device_ir.program import STORAGES, Instruction
 from ttweave.device_ir.region import Region
 from ttweave.device_ir.spellings import core_ranges
+from ttweave.device_ir.timing import Cycles, by_tiles, with_traffic
 
 _ON_TENSOR = "kernel_cb_global_buffer_address_of_tensor"
 
@@ -119,6 +121,13 @@ def _as_placed(step: Instruction) -> Launch:
     return launch.for_shards(tuple(step.specs)) if launch.for_shards else launch
 
 
+def _cycles(step: Instruction, chip: Chip) -> list[Cycles]:
+    launch = _as_placed(step)
+    if not launch.cycles:
+        return [by_tiles(step.specs, chip, working=700)]
+    return [with_traffic(launch.cycles, chip, step.specs, launch.passes)]
+
+
 GENERIC = DeviceOp(
     "generic",
     format=Format("GenericOp", "io_tensors", outputs=""),
@@ -130,5 +139,8 @@ GENERIC = DeviceOp(
     configure=lambda step, _chip: {"program": _as_placed(step)},
     call=_call,
     evaluate=_evaluate,
+    cycles=_cycles,
+    multiply_adds=lambda step: step.attrs["program"].multiply_adds,
+    needed=lambda step: step.attrs["program"].passes,
     scratch=lambda step, _chip: Scratch(_as_placed(step).l1_bytes + KB),
 )

@@ -5,6 +5,7 @@ elements as these are stored, so a bfloat16 NaN passes. TT-NN's gather and scatt
 binaries of earlier releases.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,9 @@ from ttweave.device_ir.op import (
     Format,
     on_last_axis,
 )
+from ttweave.device_ir.ops import movement_time
 from ttweave.device_ir.program import UINT32, Instruction
+from ttweave.device_ir.timing import Cycles
 
 _COMBINERS = {"Sum": "'add'", "Prod": "'multiply'", "Invalid": None}
 
@@ -41,6 +44,19 @@ def _embedding_scratch(step: Instruction, chip: Chip) -> Scratch:
     return Scratch(2 * tile_row(result) + SMALL_BUFFERS, 2 * rows + 4 * KB)
 
 
+def _rows_read(step: Instruction) -> tuple[float, float]:
+    index, table, _ = step.specs
+    return 1, math.prod(index.shape) / table.grid[0]
+
+
+def _embedding_cycles(step: Instruction, chip: Chip) -> list[Cycles]:
+    """A core fetches the 32 rows of a band, and writes them as tiles."""
+    result = step.outputs[0].spec
+    (bands, across), rows = result._replace(tiled=True).grid, step.inputs[1].spec
+    fetched = rows._replace(shape=result.shape)
+    return [movement_time.moving(bands, 1300 + 45 * across, chip, fetched, result)]
+
+
 EMBEDDING = DeviceOp(
     "embedding",
     format=Format("EmbeddingOp", "input weight"),
@@ -48,6 +64,8 @@ EMBEDDING = DeviceOp(
     call=lambda c: c("embedding", *c.inputs, layout=c.layout, dtype=c.dtype),
     evaluate=_looked_up,
     scratch=if_rows_align(_embedding_scratch),
+    cycles=_embedding_cycles,
+    needed=_rows_read,
 )
 GATHER = DeviceOp(
     "gather",

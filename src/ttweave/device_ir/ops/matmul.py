@@ -11,12 +11,15 @@ from ttweave.canonical_ir.ops.linear import window_counts, window_taps
 from ttweave.canonical_ir.types import Array, DType, Shape, TensorType, tensor_type
 from ttweave.device_ir import call, spellings
 from ttweave.device_ir.call import Call
-from ttweave.device_ir.chip import DISPATCH, Chip
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.evaluation import activated, in_float32, through_core
 from ttweave.device_ir.needs import KB, Scratch
 from ttweave.device_ir.op import FLOATS, Demand, DeviceOp, Format, Sharding
-from ttweave.device_ir.ops.matmul_blocks import UNFUSED_ACTIVATION, blocks_of, program_config
+from ttweave.device_ir.ops import matmul_time
+from ttweave.device_ir.ops.matmul_blocks import blocks_of, program_config
+from ttweave.device_ir.ops.matmul_time import UNFUSED_ACTIVATION, Product, Tiling
 from ttweave.device_ir.program import BFLOAT8, BFLOAT16, FLOAT32, Instruction
+from ttweave.device_ir.timing import Cycles, by_tiles
 
 _CONFIG = "matmul_program_config"
 _GRID = "compute_with_storage_grid_size"
@@ -77,10 +80,27 @@ def _scratch(step: Instruction, chip: Chip) -> Scratch | None:
     return blocks and Scratch(blocks.buffers + 16 * KB, before_activation)
 
 
-def _cycles(step: Instruction, chip: Chip) -> float:
-    blocks = blocks_of(step, chip)
-    moving = chip.moving(step.inputs[0].spec) + chip.moving(step.outputs[0].spec)
-    return DISPATCH + blocks.cycles + moving if blocks else math.inf
+def _cycles(step: Instruction, chip: Chip) -> list[Cycles] | None:
+    """Without `-O2`, TT-NN chooses the blocks, and ours only stand in for those."""
+    product = Product.of(step)
+    if not _has_weight(step):
+        return [matmul_time.batched(product, chip)]
+    if _CONFIG in step.attrs:
+        tiling = Tiling.configured(*step.attrs[_CONFIG])
+    elif blocks := blocks_of(step, chip):
+        tiling = blocks.tiling
+    else:
+        return None
+    programs = [matmul_time.with_weight(product, tiling, chip)]
+    if product.activation == UNFUSED_ACTIVATION:
+        cost = matmul_time.ACTIVATION_CYCLES[UNFUSED_ACTIVATION]
+        programs.append(by_tiles([product.result] * 2, chip, working=cost))
+    return programs
+
+
+def _stalls(step: Instruction, chip: Chip) -> float:
+    blocks = blocks_of(step, chip) if _has_weight(step) else None
+    return blocks.tiling.stalls(step.inputs[0].spec.grid[1]) if blocks else 0
 
 
 def _configure(step: Instruction, chip: Chip) -> dict[str, Any]:
@@ -106,6 +126,8 @@ def _matmul(name: str, format: Format) -> DeviceOp:
         evaluate=through_core(_evaluate, reads_as_stored=True),
         scratch=_scratch,
         cycles=_cycles,
+        stalls=_stalls,
+        multiply_adds=lambda step: math.prod(step.specs[-1].shape) * step.specs[0].shape[-1],
         sharding=Sharding(
             lambda step, x: _has_weight(step) and x not in step.inputs[1:], _has_weight
         ),

@@ -8,27 +8,29 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ttweave.device_ir.chip import ACCUMULATOR, CYCLES_PER_TILE, Chip, ceil_div, grid_of, tile_bytes
-from ttweave.device_ir.program import BLOCKS, COLUMNS, ROWS, TILE, Instruction, Spec, tiles
+from ttweave.device_ir.chip import ACCUMULATOR, Chip, ceil_div, grid_of, tile_bytes
+from ttweave.device_ir.ops import matmul_time
+from ttweave.device_ir.ops.matmul_time import UNFUSED_ACTIVATION, Product, Tiling
+from ttweave.device_ir.program import (
+    BLOCKS,
+    COLUMNS,
+    DRAM,
+    L1,
+    ROWS,
+    TILE,
+    Instruction,
+    Spec,
+    tiles,
+)
 
-UNFUSED_ACTIVATION = "gelu_tanh"
-"""The format can name it only as a string, and TT-NN then runs it as a program of its own."""
 _BUFFER_BUDGET = 384 << 10
-_CYCLES_PER_BLOCK = 500  # to hand a block round by multicast
-_REGISTER_TILES = 4  # of float32 results
 
 
 class Blocks(NamedTuple):
-    """In tiles. A core computes `per_core`, `block` at a time, `depth` of the inner axis a step.
-
-    `spread` says which axes of the result go across the cores, as a scheme of sharding does.
-    """
+    """`buffers` are the bytes of a core's circular buffers."""
 
     cycles: float
-    spread: str
-    per_core: tuple[int, int]
-    block: tuple[int, int]
-    depth: int
+    tiling: Tiling
     buffers: int
 
 
@@ -63,7 +65,8 @@ def _sharded_layouts(a: Spec, result: Spec, chip: Chip) -> Iterator[Layout]:
 
 
 @lru_cache(maxsize=4096)
-def _choose_blocks(a: Spec, b: Spec, result: Spec, fidelity: str, chip: Chip) -> Blocks | None:
+def _choose_blocks(product: Product, chip: Chip) -> Blocks | None:
+    a, b, result, *_ = product
     (rows, inner), columns = a.grid, tiles(b.shape[-1])
     left, right = tile_bytes(a.storage), tile_bytes(b.storage)
     sharded = a.shards or result.shards
@@ -79,22 +82,18 @@ def _choose_blocks(a: Spec, b: Spec, result: Spec, fidelity: str, chip: Chip) ->
         ]
         if not fitting:
             continue
-        depth, blocks = fitting[-1], own_rows // height * (own_columns // width)
-        arithmetic = own_rows * own_columns * inner * CYCLES_PER_TILE[fidelity]
-        received = blocks * inner * step / chip.link_rate
-        weights = own_rows // height * b.bytes / chip.dram_rate
-        cycles = max(arithmetic, received, weights) + blocks * inner // depth * _CYCLES_PER_BLOCK
+        depth = fitting[-1]
+        tiling = Tiling(spread, (own_rows, own_columns), (height, width), depth)
+        cycles = max(matmul_time.with_weight(product, tiling, chip)) + tiling.stalls(inner)
         buffers = 2 * depth * step + fixed
         if a.shards and spread == ROWS and depth < own_inner:  # it copies the whole shard, in steps
             buffers += max(0, own_rows * own_inner - 2 * depth * height) * left
-        options.append(
-            Blocks(cycles, spread, (own_rows, own_columns), (height, width), depth, buffers)
-        )
+        options.append(Blocks(cycles, tiling, buffers))
     return min(options, key=_preference, default=None)
 
 
 def _preference(blocks: Blocks) -> tuple[object, ...]:
-    return blocks.cycles, (BLOCKS, COLUMNS, ROWS).index(blocks.spread), blocks
+    return blocks.cycles, (BLOCKS, COLUMNS, ROWS).index(blocks.tiling.spread), blocks
 
 
 def fused_activation(name: str) -> dict[str, Any]:
@@ -104,31 +103,37 @@ def fused_activation(name: str) -> dict[str, Any]:
 
 def blocks_of(step: Instruction, chip: Chip) -> Blocks | None:
     """The best blocks for a matmul with a weight. Only a sharding can leave none that fit."""
-    a, b, result = (tensor.spec for tensor in (*step.inputs[:2], *step.outputs))
-    return _choose_blocks(a, b, result, step.attrs["compute_config"]["math_fidelity"], chip)
+    return _blocks_anywhere(Product.of(step), chip)
+
+
+@lru_cache(maxsize=4096)
+def _blocks_anywhere(product: Product, chip: Chip) -> Blocks | None:
+    """Placement sets room aside for the blocks, so they may not depend on what it decides."""
+    a, result = (spec._replace(memory=L1) for spec in (product.a, product.result))
+    weight = product.b._replace(memory=DRAM)
+    return _choose_blocks(product._replace(a=a, b=weight, result=result), chip)
 
 
 @lru_cache(maxsize=4096)
 def program_config(
     blocks: Blocks, activation: str | None, chip: Chip
 ) -> tuple[str, dict[str, Any]]:
-    height, width = blocks.block
-    across = max(w for w in range(1, _REGISTER_TILES + 1) if width % w == 0)
-    down = max(h for h in range(1, _REGISTER_TILES // across + 1) if height % h == 0)
+    spread, per_core, (height, width), depth = blocks.tiling
+    down, across = matmul_time.subblock(height, width)
     config: dict[str, Any] = {
         "compute_with_storage_grid_size": {"x": chip.columns, "y": chip.rows},
-        "in0_block_w": blocks.depth,
-        "out_subblock_h": down if across == width else 1,
+        "in0_block_w": depth,
+        "out_subblock_h": down,
         "out_subblock_w": across,
         "out_block_h": height,
         "out_block_w": width,
-        "per_core_m": blocks.per_core[0],
-        "per_core_n": blocks.per_core[1],
+        "per_core_m": per_core[0],
+        "per_core_n": per_core[1],
         "fuse_batch": True,
     }
     if activation and activation != UNFUSED_ACTIVATION:
         config["fused_activation"] = fused_activation(activation)
-    if blocks.spread == BLOCKS:
+    if spread == BLOCKS:
         return "MatmulMultiCoreReuseMultiCastProgramConfig", config | {"transpose_mcast": False}
-    config |= {"mcast_in0": blocks.spread == COLUMNS, "hop_cores": {"core_ranges": ()}}
+    config |= {"mcast_in0": spread == COLUMNS, "hop_cores": {"core_ranges": ()}}
     return "MatmulMultiCoreReuseMultiCast1DProgramConfig", config

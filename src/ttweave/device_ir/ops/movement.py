@@ -13,6 +13,7 @@ from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.evaluation import apply, like, through_core
 from ttweave.device_ir.needs import Scratch, by_rows, if_rows_align, streaming, with_copies_of_input
 from ttweave.device_ir.op import ANYWHERE, NUMBERS, WHEN_SELECTED, DeviceOp, Format
+from ttweave.device_ir.ops import movement_time
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, TILE, Instruction, Spec
 
 _OUT_OF_TILES = if_rows_align(by_rows(4, copies=2))  # it untilizes, works on rows, and tilizes
@@ -41,6 +42,7 @@ RESHAPE = DeviceOp(
     call=plain("reshape", "shape"),
     evaluate=like(ttir.RESHAPE),
     scratch=_reshape_scratch,
+    cycles=movement_time.reshaping,
 )
 
 
@@ -63,6 +65,7 @@ PERMUTE = DeviceOp(
     call=plain("permute", "permutation"),
     evaluate=through_core(like(ttir.PERMUTE)),
     scratch=with_copies_of_input,
+    cycles=movement_time.permuting,
 )
 
 
@@ -80,14 +83,13 @@ REPEAT = DeviceOp(
     demands=[NUMBERS],
     call=plain("repeat", "repeat_dims"),
     evaluate=through_core(_repeat),
+    cycles=movement_time.repeating,
     scratch=_OUT_OF_TILES,
 )
 
 
 def _slice_scratch(step: Instruction, chip: Chip) -> Scratch | None:
-    begins, strides = step.attrs["begins"], step.attrs["step"]
-    takes_tiles = not any(begin % TILE for begin in begins[-2:]) and max(strides) == 1
-    return (streaming if takes_tiles else _OUT_OF_TILES)(step, chip)
+    return (streaming if movement_time.takes_tiles(step) else _OUT_OF_TILES)(step, chip)
 
 
 SLICE = DeviceOp(
@@ -103,6 +105,8 @@ SLICE = DeviceOp(
     call=plain("slice", "begins", "ends", "step"),
     evaluate=through_core(like(ttir.SLICE)),
     scratch=_slice_scratch,
+    cycles=movement_time.slicing,
+    needed=lambda step: (step.specs[1].bytes / step.specs[0].bytes,),
 )
 
 
@@ -122,6 +126,7 @@ CONCAT = DeviceOp(
     ),
     call=lambda c: c("concat", f"[{', '.join(c.inputs)}]", c["dim"]),
     evaluate=through_core(like(ttir.CONCAT)),
+    cycles=movement_time.joining,
     scratch=_OUT_OF_TILES,
 )
 
@@ -161,4 +166,5 @@ PAD = DeviceOp(
         )
     ),
     scratch=_pad_scratch,
+    cycles=movement_time.padding,
 )

@@ -22,11 +22,13 @@ from ttweave.device_ir.needs import SMALL_BUFFERS, Model, Scratch, tile_row
 from ttweave.device_ir.op import FLOATS, HALVES, DeviceOp, Format, kernel_like, on_last_axis
 from ttweave.device_ir.program import TILE, Instruction
 from ttweave.device_ir.spellings import optional_operands
+from ttweave.device_ir.timing import by_bands
 
 ROW_REACH = 1024 * TILE
 """The longest row that softmax and the norms sum to within bfloat16's rounding. They take a long
 row in pieces. Softmax cuts its running sum to 19 bits after each, and layer norm drifts too."""
 _ROW_PIECE = 80 * TILE
+_BY_ROWS = by_bands(movers=100, working=200)
 
 
 def _whole_rows(count: int) -> Model:
@@ -77,6 +79,7 @@ SOFTMAX = DeviceOp(
     ),
     evaluate=through_core(lambda step, x: apply(_SOFTMAX, step, finite(x))),
     scratch=_whole_rows(8),
+    cycles=_BY_ROWS,
 )
 
 
@@ -105,6 +108,7 @@ LAYER_NORM = DeviceOp(
     call=_norm_call("layer_norm", "weight", "bias"),
     evaluate=_normalised(ttir.LAYER_NORM),
     scratch=_whole_rows(10),
+    cycles=by_bands(movers=100, working=400),
 )
 RMS_NORM = DeviceOp(
     "rms_norm",
@@ -116,6 +120,7 @@ RMS_NORM = DeviceOp(
     call=_norm_call("rms_norm", "weight", "bias"),
     evaluate=_normalised(ttir.RMS_NORM),
     scratch=_whole_rows(8),
+    cycles=_BY_ROWS,
 )
 
 _ADD_RMS_NORM = Op(
@@ -136,4 +141,5 @@ ADD_RMS_NORM = DeviceOp(
     call=_norm_call("experimental.dit_rms_norm_unary_fused", "weight", "residual_input_tensor"),
     evaluate=through_core(like(_ADD_RMS_NORM)),
     scratch=_whole_rows(8),
+    cycles=_BY_ROWS,
 )

@@ -19,6 +19,7 @@ from ttweave.device_ir.op import (
     kernel_like,
     on_last_axis,
 )
+from ttweave.device_ir.ops import movement_time
 from ttweave.device_ir.program import BFLOAT16, INT32
 
 _SUMMABLE = Demand((BFLOAT16, INT32))  # a float32 term would keep only 11 bits
@@ -36,6 +37,7 @@ def _reduction(name: str, kernel: Op, demand: Demand, *exact: tuple[Op, DType]) 
         ),
         evaluate=through_core(like(kernel)),
         scratch=with_copies_of_input,
+        cycles=movement_time.reducing,
     )
 
 

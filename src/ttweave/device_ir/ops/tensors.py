@@ -22,7 +22,9 @@ from ttweave.device_ir.op import (
     Trait,
     kernel_like,
 )
+from ttweave.device_ir.ops import movement_time
 from ttweave.device_ir.program import BFLOAT8, BFLOAT16, HOST, STORAGES, Instruction
+from ttweave.device_ir.timing import off_chip, streamed
 
 _BLOCK, _BLOCK_DIGITS = 16, 7  # of bfloat8_b
 
@@ -35,6 +37,7 @@ LOAD_CACHED = DeviceOp(
     call=lambda c: f"cached[{c['callee_name']}]",
     evaluate=lambda step, cached: cached[step.attrs["callee_name"]],
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 DEALLOCATE = DeviceOp(
     "deallocate",
@@ -45,6 +48,7 @@ DEALLOCATE = DeviceOp(
     call=lambda c: c("deallocate", *c.inputs, c["force"], memory_config=None),
     evaluate=unchanged,
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 FULL = DeviceOp(
     "full",
@@ -54,6 +58,7 @@ FULL = DeviceOp(
     call=lambda c: c("full", c["shape"], c.number("fill_value"), c.dtype, c.layout, "device"),
     evaluate=lambda step: np.full(step.attrs["shape"], step.attrs["fill_value"][1]["value"]),
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 
 
@@ -77,6 +82,7 @@ CONSTANT = DeviceOp(
     call=_constant_call,
     evaluate=_constant_array,
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 TO_DEVICE = DeviceOp(
     "to_device",
@@ -85,6 +91,7 @@ TO_DEVICE = DeviceOp(
     call=lambda c: c("to_device", *c.inputs, "device"),
     evaluate=unchanged,
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 FROM_DEVICE = DeviceOp(
     "from_device",
@@ -93,6 +100,7 @@ FROM_DEVICE = DeviceOp(
     call=plain("from_device"),
     evaluate=unchanged,
     scratch=all_of_l1,
+    cycles=off_chip,
 )
 ASSIGN = DeviceOp(
     "assign",
@@ -101,6 +109,7 @@ ASSIGN = DeviceOp(
     call=plain("assign"),
     evaluate=lambda _, x: x.copy(),
     scratch=all_of_l1,
+    cycles=streamed(0),
 )
 
 
@@ -115,6 +124,7 @@ TO_LAYOUT = DeviceOp(
     call=lambda c: c("to_layout", *c.inputs, c.layout),
     evaluate=_relaid,
     scratch=by_rows(4),
+    cycles=movement_time.relaying,
 )
 
 RETYPE = kernel_like(ttir.TYPECAST, lambda x, dtype: x, "retype")
@@ -151,6 +161,7 @@ TYPECAST = DeviceOp(
     call=lambda c: c("typecast", *c.inputs, c.dtype),
     evaluate=through_core(partial(_converted, kernel_like(ttir.TYPECAST, _truncated))),
     scratch=streaming,
+    cycles=streamed(300),
 )
 
 
@@ -175,4 +186,5 @@ BITCAST = DeviceOp(
     call=lambda c: c("bitcast", *c.inputs, c.dtype),
     evaluate=through_core(partial(_converted, _REINTERPRET), reads_as_stored=True),
     scratch=streaming,
+    cycles=streamed(300),
 )

@@ -1,5 +1,6 @@
 """Convolution and pooling. An image is 1 x 1 x NHW x C, and attributes give its real sizes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -85,15 +86,20 @@ def _takes_shards(step: Instruction) -> bool:
     return is_prepared and step.attrs["kernel_size"] != step.attrs["stride"]
 
 
+def _multiply_adds(step: Instruction) -> int:
+    attrs = step.attrs
+    terms: int = attrs["in_channels"] // attrs["groups"] * math.prod(attrs["kernel_size"])
+    return terms * math.prod(step.outputs[0].spec.shape)
+
+
 def _configure(step: Instruction, chip: Chip) -> dict[str, Any]:
     image, result = step.inputs[0].spec, step.outputs[0].spec
     found: dict[str, Any] = {}
     if image.memory == DRAM and result.memory == L1:
         found["conv2d_slice_config"] = {"slice_type": "L1Full"}
-    if shards := image.shards or result.shards:
-        spread = window_needs.spread_of(_filter_window(step), step, chip)
-        assert spread
-        chosen = {"shard_layout": shards.scheme, "act_block_h_override": spread.block * TILE}
+    is_sliced = image.memory == result.memory == DRAM
+    if not is_sliced and (spread := window_needs.spread_of(_filter_window(step), step, chip)):
+        chosen = {"shard_layout": spread.scheme, "act_block_h_override": spread.share.block * TILE}
         found["conv2d_config"] = step.attrs["conv2d_config"] | chosen
     return found
 
@@ -130,6 +136,8 @@ CONV2D = DeviceOp(
         lambda step, x: _takes_shards(step) and x not in step.inputs[1:], _takes_shards, alike=False
     ),
     configure=_configure,
+    multiply_adds=_multiply_adds,
+    needed=lambda step: (1, 1 / step.attrs["groups"]),
 )
 
 

@@ -26,7 +26,7 @@ def suits_convolution(node: Value, height: int, groups: int) -> bool:
         return False
     channels, filters = channels * groups, node.shape[3] // node.attrs["groups"] * groups
     pixel = TILE // 2 if channels <= TILE // 2 else _own_tiles(channels) * TILE
-    rows = 1 if _tiles_image(node) else height
+    rows = 1 if tiles_image(node) else height
     buffers = rows * tiles(pixel * width) * (_own_tiles(filters) + 2) * TILE * TILE
     return _fits(node, buffers + _halo(node, rows, width) * pixel)
 
@@ -37,7 +37,7 @@ def _partial_sums(channels: int, height: int) -> int:
     return max(tiles(channels), height * min(tiles(channels), _LONGEST_SIDE))
 
 
-def _tiles_image(node: Value) -> bool:
+def tiles_image(node: Value) -> bool:
     """TT-NN turns such a convolution into a matmul, which holds few taps at once."""
     attrs, (x, weight, *_) = node.attrs, node.operands
     covered = tuple(map(operator.mul, node.shape[1:3], attrs["stride"], strict=True))

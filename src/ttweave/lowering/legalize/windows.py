@@ -7,6 +7,8 @@ from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.types import BF16, F32
 from ttweave.device_ir.program import TILE
 from ttweave.kernels.depthwise import Filter
+from ttweave.kernels.digits import FACE
+from ttweave.kernels.pixels import CHANNELS_LAST
 from ttweave.lowering.legalize import convolution, limits
 from ttweave.lowering.legalize.norms import NEEDS_BFLOAT16, note_unfused
 from ttweave.lowering.legalize.products import SHORT
@@ -30,7 +32,27 @@ def pointwise_convolution(node: Value) -> Value | None:
     )
     if not plain or weight.shape[2:] != (1, 1):
         return None
-    matrix = tt.transpose(tt.reshape(weight, weight.shape[:2]))
+    return _times(x, tt.reshape(weight, weight.shape[:2]), bias)
+
+
+@FUSIONS.on(ops.CONV2D)
+def patches_of_planes(node: Value) -> Value | None:
+    """Windows that just tile an NCHW image are the rows of a matmul. If they are whole faces wide,
+    one kernel lays them out, and the few channels are never padded to a tile."""
+    (x, weight, *bias), attrs = node.operands, node.attrs
+    filters, channels, tall, wide = weight.shape
+    if x.op is not ops.PERMUTE or x.attrs["permutation"] != CHANNELS_LAST or wide % FACE:
+        return None
+    if node.dtype is not BF16 or attrs["dilation"] != (1, 1) or not limits.tiles_image(node):
+        return None
+    batch, lines, line, _ = node.shape
+    cut = tt.reshape(x.operands[0], (batch, channels, lines, tall, line, wide))
+    rows = tt.reshape(tt.permute(cut, (0, 2, 4, 1, 3, 5)), (batch, lines, line, -1))
+    return _times(rows, tt.reshape(weight, (filters, -1)), bias)
+
+
+def _times(x: Value, filters: Value, bias: list[Value]) -> Value:
+    matrix = tt.transpose(filters)
     return ops.LINEAR(x, matrix, tt.reshape(bias[0], [-1])) if bias else ops.MATMUL(x, matrix)
 
 

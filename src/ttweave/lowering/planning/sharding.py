@@ -8,13 +8,14 @@ MobileNet, that comes out as rows for large images, and blocks for small ones wi
 import math
 from collections.abc import Iterator
 
-from ttweave.device_ir.chip import DISPATCH, Chip
+from ttweave.device_ir.chip import Chip
 from ttweave.device_ir.program import (
     BFLOAT16,
     BLOCKS,
     COLUMNS,
     DRAM,
     FLOAT32,
+    L1,
     ROWS,
     Instruction,
     Program,
@@ -23,7 +24,9 @@ from ttweave.device_ir.program import (
     Tensor,
 )
 
-_WORTHWHILE = DISPATCH  # the estimate is too rough to trust a smaller gain
+# What the estimate leaves out, since the simulator cannot count it, and what a card still pays.
+_DISPATCH = 3000  # cycles from the end of one device program to the start of the next
+_CONTENTION = 4  # transfers that share a link, when every core talks to every other
 _SLACK = 32 << 10
 
 
@@ -71,19 +74,43 @@ def _assign(tensors: list[Tensor], choice: list[Shards | None]) -> None:
             tensor.spec = tensor.spec._replace(shards=shards)
 
 
+def _cycles(step: Instruction, chip: Chip) -> float:
+    if (programs := step.op.cycles(step, chip)) is None:
+        return math.inf
+    scattered = sum(spec.bytes for spec in step.specs if spec.memory == L1 and not spec.shards)
+    waiting = _CONTENTION * scattered / chip.cores / chip.link_rate + step.op.stalls(step, chip)
+    return sum(map(max, programs)) + _DISPATCH * len(programs) + waiting
+
+
 def _best(tensors: list[Tensor], steps: list[Instruction], chip: Chip) -> list[Shards | None]:
+    """Works on copies, whose activations are in L1 as most will be once they are placed."""
+    twins = {
+        t: Tensor(t.spec if t.static else t.spec._replace(memory=L1), t.static)
+        for step in steps
+        for t in (*step.inputs, *step.outputs)
+    }
+    steps = [
+        Instruction(s.op, [twins[t] for t in s.inputs], [twins[t] for t in s.outputs], s.attrs)
+        for s in steps
+    ]
+    tensors = [twins[tensor] for tensor in tensors]
     best: list[Shards | None] = [None] * len(tensors)
-    least = sum(step.op.cycles(step, chip) for step in steps) - _WORTHWHILE
+    least = sum(_cycles(step, chip) for step in steps)
     members = set(tensors)
     for scheme in (ROWS, BLOCKS, COLUMNS):
-        _assign(tensors, [_shards(tensor.spec, scheme, chip) for tensor in tensors])
-        for step in steps:  # an op that cannot take this sharding ends the chain
-            for side in (step.inputs, step.outputs):
-                if step.op.cycles(step, chip) == math.inf:
-                    ends = [tensor for tensor in side if tensor in members]
-                    _assign(ends, [None] * len(ends))
-        if (total := sum(step.op.cycles(step, chip) for step in steps)) < least:
-            least, best = total, [tensor.spec.shards for tensor in tensors]
+        _assign(tensors, choice := [_shards(tensor.spec, scheme, chip) for tensor in tensors])
+        if not any(choice):
+            continue
+        costs = [_cycles(step, chip) for step in steps]
+        if math.inf in costs:  # an op that cannot take this sharding ends the chain
+            for step in steps:
+                for side in (step.inputs, step.outputs):
+                    if _cycles(step, chip) == math.inf:
+                        ends = [tensor for tensor in side if tensor in members]
+                        _assign(ends, [None] * len(ends))
+            costs = [_cycles(step, chip) for step in steps]
+        if sum(costs) < least:
+            least, best = sum(costs), [tensor.spec.shards for tensor in tensors]
         _assign(tensors, [None] * len(tensors))
     return best
 

@@ -12,6 +12,7 @@ from ttweave.kernels import indexing
 from ttweave.kernels.ranking import rank_launch
 from ttweave.kernels.scans import scan_launch
 from ttweave.lowering.selection.forms import Emitter, matrix_shape, natural_storage
+from ttweave.lowering.selection.movement import viewed_as
 from ttweave.lowering.selection.pointwise import storage_at_hand
 from ttweave.lowering.selection.table import selects
 
@@ -38,19 +39,9 @@ def as_held(e: Emitter, x: Value, shape: Shape, *, keeps_rows: bool = True) -> T
     return e.form(x, Spec(next(suiting, _on_device(shape)), form.storage, form.tiled))
 
 
-def _viewed_as(node: Value) -> Shape:
-    """The shape in which the node's result is used."""
-    while len(node.users) == 1 and (user := next(iter(node.users))).op in (
-        ttir.RESHAPE,
-        ops.RETYPE,
-    ):
-        node = user
-    return node.shape
-
-
 def _result(node: Value, shape: Shape) -> Spec:
     """In the shape that its user wants, if that has the same last axis."""
-    wanted = _viewed_as(node)
+    wanted = viewed_as(node)
     shape = wanted if wanted[-1:] == shape[-1:] else shape
     return Spec(_on_device(shape), natural_storage(node.dtype))
 
@@ -68,7 +59,7 @@ def rank(e: Emitter, node: Value) -> Tensor:
     (x,) = node.operands
     rows, result = as_held(e, x, x.shape), _result(node, node.shape)
     if node.attrs["count"] == 1:
-        result = result._replace(shape=_on_device(_viewed_as(node)))
+        result = result._replace(shape=_on_device(viewed_as(node)))
     launch, results = rank_launch(rows.spec, result, _elements(x), e.chip, **node.attrs)
     return e.emit_many(ops.GENERIC, [rows], results, program=launch)[0]
 

@@ -7,14 +7,17 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.ops.movement import replaced
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT16, TILE, UINT32, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT16, MAX_RANK, TILE, UINT32, Spec, Tensor
 from ttweave.kernels.pooling import pooling_launch
+from ttweave.kernels.rearranging import rearranging_launch
 from ttweave.lowering.selection.forms import Emitter, matrix_shape
 from ttweave.lowering.selection.pointwise import broadcast, merged_axes
 from ttweave.lowering.selection.table import PRECISE, selects
 
+_VIEWS = ttir.RESHAPE, ops.RETYPE
 
-@selects(ttir.RESHAPE, ops.RETYPE)
+
+@selects(*_VIEWS)
 def view(e: Emitter, node: Value) -> None:
     e.share(node, node.operands[0])
 
@@ -24,9 +27,35 @@ def result(e: Emitter, node: Value) -> Tensor:
     return e.results[node.operands[0]][int(node.attrs["index"])]
 
 
+def viewed_as(node: Value) -> Shape:
+    """The shape in which the node's result is used."""
+    while len(node.users) == 1 and (user := next(iter(node.users))).op in _VIEWS:
+        node = user
+    return node.shape
+
+
+def _rearranged(e: Emitter, node: Value) -> Tensor | None:
+    """A broadcast or a permute of many axes, in one kernel of our own, if that takes it. TT-NN
+    would pad the small axes in between to whole tiles."""
+    (x,), wanted = node.operands, viewed_as(node)
+    if not e.is_planned or node.static or node.rank <= 4 or not node.dtype.is_float:
+        return None
+    leaf = e.held[x].leaf if x in e.held else x
+    form = e.existing(x) or (leaf and Spec(matrix_shape(leaf.shape), e.storage(x)))
+    if not form or not form.tiled or len(form.shape) > MAX_RANK:
+        return None
+    shape = (1, 1, node.size // wanted[-1], wanted[-1]) if len(wanted) >= 4 else wanted
+    source, result = Spec(form.shape, form.storage), Spec(matrix_shape(shape), form.storage)
+    order = node.attrs.get("permutation")
+    launch = rearranging_launch(x.shape, node.shape, order, (source, result), e.chip)
+    return e.emit(ops.GENERIC, [e.form(x, source)], result, program=launch) if launch else None
+
+
 @selects(ttir.BROADCAST)
 def repeat(e: Emitter, node: Value) -> Tensor:
     (x,) = node.operands
+    if tensor := _rearranged(e, node):
+        return tensor
     shapes = (x.shape, node.shape)
     narrow, wide = merged_axes(*shapes) if node.rank > 4 else map(matrix_shape, shapes)
     return broadcast(e, e.need(x, narrow), wide)
@@ -60,6 +89,8 @@ def _fewest_axes(shape: Shape, order: Shape) -> tuple[Shape, Shape]:
 def permute(e: Emitter, node: Value) -> Tensor:
     """Where the general kernel would round, the new last axis is first brought beside the old."""
     (source,) = node.operands
+    if tensor := _rearranged(e, node):
+        return tensor
     shape, order = source.shape, node.attrs["permutation"]
     form = e.existing(source)
     if len(shape) > 4 or (form and len(form.shape) > 1 and form.shape[-2:] != shape[-2:]):
@@ -84,12 +115,18 @@ def slice_static(e: Emitter, node: Value) -> Tensor:
     return e.emit(ops.SLICE, [x], x.spec._replace(shape=matrix_shape(node.shape)), **attrs)
 
 
+def _is_flat(form: Spec | None, image: Value) -> bool:
+    return bool(form and form.shape == (1, 1, *as_rows(image)))
+
+
 @selects(ttir.CONCAT)
 def concat(e: Emitter, node: Value) -> Tensor:
     axis, shape, storage = node.attrs["dim"], node.shape, e.storage(node.operands[0])
     if node.rank > 4:
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         shape, axis = (outer, shape[axis], inner) if inner > 1 else (outer, shape[axis]), 1
+    elif axis == 3 and any(_is_flat(e.existing(part), part) for part in node.operands):
+        shape = (1, 1, *as_rows(node))
     shape, axis = matrix_shape(shape), 1 if node.rank == 1 else axis
     sizes = [part.shape[node.attrs["dim"]] for part in node.operands]
     parts = [

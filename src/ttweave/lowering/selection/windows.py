@@ -25,7 +25,7 @@ def _pixels(e: Emitter, x: Value) -> tuple[Tensor, dict[str, Any]]:
     batch, height, width, channels = x.shape
     form = e.existing(x)
     # In tiles, a few channels would be padded to 32 in every buffer of the kernel.
-    tiled = bool(form and form.tiled) and channels > TILE // 2
+    tiled = (not form or form.tiled) and channels > TILE // 2
     flat = e.need(x, (1, 1, batch * height * width, channels), tiled=tiled)
     return flat, {"batch_size": batch, "input_height": height, "input_width": width}
 
