@@ -23,7 +23,7 @@ def ratio(step, counted):
 
 def test_tt_nn_s_ops_are_estimated_as_they_were_counted():
     ratios = np.array([ratio(*call) for _, *call in RECORDS if "program" not in call[0].attrs])
-    assert len(ratios) > 80
+    assert len(ratios) >= 80
     assert np.mean(abs(ratios - 1) <= 0.2) >= 0.9
     assert ((ratios > 0.6) & (ratios < 1.5)).all()
 

@@ -136,8 +136,9 @@ def _programs(
         programs[:0] = (
             window_time.resharding(image, share.image, share.channels, chip),
             window_time.gathering(share, image, window.line, chip),
-            Cycles(movers=STARTUP, noc=2 * share.halo / chip.link_rate),  # it moves the halo up
         )
+        if not window.pooling:  # it moves the halo to where the shards were
+            programs.insert(2, Cycles(movers=STARTUP, noc=2 * share.halo / chip.link_rate))
     if not _stays(image, result, chip):
         programs.append(window_time.resharding(result, share.rows, share.filters, chip))
     return tuple(programs)
