@@ -36,7 +36,7 @@ def test_each_call_has_an_estimate_and_what_bounds_it(tmp_path):
     x = sample((1, 2048), jnp.bfloat16)
     text, page = inspected(lambda x: (x @ wide, x[:, :32] @ narrow), x, tmp_path)
     assert re.search(
-        r"^estimated chip time: \d\d\.\d µs, 1\d\.\d µs by DRAM, .* by launch$", text, re.M
+        r"^estimated chip time: \d\d\.\d µs \(1\d\.\d µs by DRAM, .* by launch\)$", text, re.M
     )
     assert "limit: 16.4 µs, by DRAM" in text
     assert re.search(

@@ -86,6 +86,7 @@ class Inspection:
         resident, share = needed.lasting, needed.total / (needed.capacity or 1)
         full = f"{share:.1%} of {in_units(needed.capacity)} is in use" if needed.capacity else ""
         chips = f"{mesh_name(module.mesh)} chips; calls and memory are each chip's"
+        bounds = ", ".join(f"{time} by {time.bound}" for time in self.bounds)
         facts = {
             "target": "{}, {}x{} cores".format(*module.chip),
             "mesh": "" if module.mesh == ONE_CHIP else chips,
@@ -99,8 +100,7 @@ class Inspection:
             "outputs": _ports([p for p in program.results if p.kind == "output"]),
             "calls": f"{len(self.steps)}: "
             + ", ".join(f"{n} {op}" for op, n in self.op_counts.most_common()),
-            "estimated chip time": in_time_units(self.seconds)
-            + "".join(f", {time} by {time.bound}" for time in self.bounds),
+            "estimated chip time": in_time_units(self.seconds) + f" ({bounds})" * bool(bounds),
             "limit": f"{self.limit}, by {self.limit.bound}",
             "trace": "in the binary, for tt-mlir's runtime" if module.traced else "",
             "calls at load": str(sum(len(callee.work) for callee in cached) or ""),
