@@ -52,6 +52,7 @@ def assert_same_bits(function, *arrays, device="host", **options):
             )
         np.testing.assert_array_equal(actual, wanted)
         np.testing.assert_array_equal(np.signbit(actual), np.signbit(wanted))
+    return executable
 
 
 def ttir_ops(executable):
@@ -67,6 +68,22 @@ def ttnn_ops(executable):
     found = Counter(re.findall(r'"ttnn\.(\w+)"\(', main))
     del found["deallocate"], found["get_device"]
     return found
+
+
+def kernels(executable):
+    """The device programs of one call. Our own for the parts of a layer have those parts' names."""
+    found = ttnn_ops(executable)
+    del found["empty"], found["reshape"]
+    for text, count in executable.module.entry.regions.items():
+        if parts := re.findall(
+            r"kernel\.(attend|dense|heads|norm|turned_heads|write_rows)\(", text
+        ):
+            found.update({parts[-1]: count, "generic": -count})
+    return +found
+
+
+def writes_in_place(executable):
+    return sum(not step.outputs for step in executable.module.entry.work)
 
 
 def calls(executable):

@@ -18,7 +18,7 @@ from ttweave.lowering import (
     signature,
 )
 from ttweave.lowering.compilation import Compilation
-from ttweave.lowering.legalize import decisive, fragile, hidden_keys, rankings
+from ttweave.lowering.legalize import decisive, fragile, heads, rankings
 from ttweave.optimize import batch, constants, driver, extensions, ordering, precision
 
 
@@ -149,9 +149,10 @@ LEGALISATION = [
         lambda c: fragile.keep_special_values(c.graph),
     ),
     Pass(
-        "guard-hidden-keys",
-        "A key that a mask hides cannot bring a NaN or an infinity into a result.",
-        lambda c: hidden_keys.guard_hidden_keys(c.graph),
+        "find-heads",
+        "Attention in bfloat16 reads its heads from one projection, where it can.",
+        lambda c: heads.find_heads(c.graph),
+        _optimising,
     ),
     Pass(
         "fuse-kernels",
@@ -167,7 +168,7 @@ LEGALISATION = [
     Pass(
         "legalise",
         "Each node is right as one TT-NN kernel, or as part of a kernel of our own.",
-        lambda c: legalize.legalize(c.graph, fuse=_optimising(c), by_digits=c.digits > 0),
+        legalize.legalize,
     ),
     Pass(
         "fuse-regions",

@@ -299,12 +299,10 @@ def test_flatc_reads_every_op_as_meant(variable, tmp_path):
         "schema": Path(checkout),
         "schema_hash": SCHEMA.hash if variable == "TT_MLIR" else "a" * 64,
     }
-    from vendor.op_models import OP_MODELS, ops_of
-
-    from ttweave.device_ir.op import DEVICE_OPS
+    from vendor.op_models import EMITTED, OP_MODELS, ops_of
 
     seen = set()
     for model in OP_MODELS.values():
         seen |= ops_of(executable := model(**target))
         assert_flatc_agrees(executable.save(tmp_path / "model.ttnn")[0], checkout)
-    assert set(DEVICE_OPS.values()) - seen == lacking_ops(executable.schema)
+    assert EMITTED - seen == lacking_ops(executable.schema)

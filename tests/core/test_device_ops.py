@@ -27,8 +27,9 @@ def test_a_record_lacks_no_part(op):
 
 
 def test_no_two_ops_are_encoded_alike():
-    encodings = {(op.format.table, op.format.fixed.get("type")) for op in DEVICE_OPS.values()}
-    assert len(encodings) == len(DEVICE_OPS)
+    """A launch in place is told from another by having no result."""
+    keys = ((op.format.table, op.format.fixed.get("type"), op.traits) for op in DEVICE_OPS.values())
+    assert len({(*key, Trait.IN_PLACE in traits) for *key, traits in keys}) == len(DEVICE_OPS)
 
 
 def test_the_schema_is_what_the_checkout_gives():

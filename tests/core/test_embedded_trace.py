@@ -4,8 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from jax import lax
 from support import assert_agrees, assert_like_jax, sample
-from vendor.op_models import CACHE_UPDATE, OP_MODELS
+from vendor.op_models import CACHE_UPDATE, OP_MODELS, half
 
 import ttweave
 from ttweave import CompileError
@@ -26,7 +27,7 @@ def held(reference):
 
 
 @pytest.mark.parametrize(
-    "name", ["signature", "parameters", "formula", "decoder", "paged_cache", "collectives"]
+    "name", ["signature", "parameters", "formula", "decoder", "cache", "collectives"]
 )
 def test_it_reads_back_as_the_program_without_one(name):
     plain, traced = (
@@ -77,8 +78,12 @@ def test_each_entry_point_has_its_own():
 
 
 def test_what_needs_the_host_is_refused():
-    with pytest.raises(CompileError, match=r"a trace cannot hold ttnn\.update_cache"):
-        OP_MODELS["cache"](embed_trace=True)
+    def filtered(image, filters):
+        """TT-NN prepares filters on the host, and these are new in each call."""
+        return lax.conv(image, filters + filters, (1, 1), "SAME")
+
+    with pytest.raises(CompileError, match=r"a trace cannot hold ttnn\."):
+        ttweave.compile(filtered, half(1, 32, 8, 8), half(32, 32, 3, 3), embed_trace=True)
 
 
 def test_from_the_command_line(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from accuracy import error, in_float64
 from jax import lax, nn
-from support import assert_agrees, assert_like_jax, sample, ttir_ops, ttnn_ops
+from support import assert_agrees, assert_like_jax, kernels, sample, ttir_ops, ttnn_ops
 
 import ttweave
 
@@ -167,16 +167,13 @@ ATTENTIONS = {
 
 
 def attended(function, arrays, device):
-    """Holds bfloat16 attention to float64, closely enough that a scale that is 5% wrong fails.
-    Only the kernel itself, on the simulator, is allowed its coarse exponential."""
+    """Holds bfloat16 attention to float64, closely enough that a scale that is 5% wrong fails."""
     executable = ttweave.compile(function, *arrays)
     (result,), expected = executable.load(device).run(*arrays), in_float64(function, *arrays)
-    coarse = device == "ttnn" and ATTENTION in ttnn_ops(executable)
-    bound, elementwise = (0.03, 0.15) if coarse else (0.005, 0.03)
-    assert error(result, expected) < bound
-    assert_agrees(result.astype(F32), expected.astype(F32), elementwise)
+    assert error(result, expected) < 0.005
+    assert_agrees(result.astype(F32), expected.astype(F32), 0.03)
     q, *others = arrays
-    assert coarse or error(result, in_float64(function, q.astype(F32) * 1.05, *others)) > bound
+    assert error(result, in_float64(function, q.astype(F32) * 1.05, *others)) > 0.005
     return executable
 
 
@@ -207,8 +204,8 @@ def test_a_decode_step_with_a_cache(device):
         return nn.softmax(seen) @ jnp.repeat(v, 2, 1)
 
     arrays = *qkv(BF16, tokens=1, keys=64, kv_heads=2), np.int32(40)
-    found = ttnn_ops(attended(decode, arrays, device))
-    assert (found["matmul"], found["scatter"], found["repeat"]) == (2, 0, 0)
+    found = kernels(attended(decode, arrays, device))
+    assert (found["attend"], found["write_rows"], found["repeat"]) == (1, 2, 0)
 
 
 @pytest.mark.parametrize(
@@ -225,10 +222,10 @@ def test_near_misses_of_attention(function):
     assert ATTENTION not in fused_ops(function, *qkv(), KEEP)
 
 
-def test_a_head_size_off_the_tile_is_spelled_out(device):
+def test_a_head_size_off_the_tile_is_padded(device):
     arrays = *qkv(BF16, size=40), KEEP
-    found = ttnn_ops(attended(ATTENTIONS["chosen"], arrays, device))
-    assert (found[ATTENTION], found["matmul"]) == (0, 2)
+    found = kernels(attended(ATTENTIONS["chosen"], arrays, device))
+    assert (found["attend"], found["matmul"]) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +234,7 @@ def test_a_head_size_off_the_tile_is_spelled_out(device):
 def test_an_activation_runs_inside_its_product(activation, device):
     arrays = [x.astype(BF16) for x in (X, MATRIX, ROW)]
     found = bfloat16_ops(lambda x: activation(x @ arrays[1] + arrays[2]), arrays[0], device)
-    assert found == {"linear": 1}
+    assert found in ({"linear": 1}, {"empty": 1, "generic": 1})
 
 
 @pytest.mark.parametrize("activation", [nn.relu, nn.relu6, nn.silu, lambda x: nn.gelu(x, False)])

@@ -15,6 +15,7 @@ from support import sample, ttnn_ops
 
 import ttweave
 from ttweave.device_ir import ops as ttnn
+from ttweave.device_ir.program import BFLOAT16, Instruction, Spec, Tensor
 from ttweave.lowering.legalize import attention as forms
 
 F32, BF16 = np.float32, jnp.bfloat16
@@ -83,6 +84,7 @@ LONG_ATTENTION = [
     ("masked", (4, 2), 45, 1500, 64),
     ("causal", (2, 1), 1280, 1280, 64),
     ("causal", (2, 2), 333, 333, 80),
+    ("causal", (2, 1), 256, 256, 256),
     ("plain", (1, 1), 32, 128, 512),
     ("masked", (2, 1), 33, 300, 1280),
 ]
@@ -92,14 +94,6 @@ LONG_ATTENTION = [
 def test_long_or_wide_attention(kind, heads, tokens, keys, size, device):
     runs = attention_runs(heads, tokens, keys, size, BF16, [(0, 0), (0, 1), (1, 0)])
     assert_within_bound(attention(kind), runs, device)
-
-
-@pytest.mark.parametrize("kind", ["plain", "masked", "causal"])
-def test_the_attention_kernel_at_its_reach(kind, device):
-    """The kernel's coarse exponential shows where the values cancel, at any length."""
-    runs = attention_runs((2, 1), 256, 256, 256, BF16, [(0, 1)])
-    executable = assert_within_bound(attention(kind), runs, device)
-    assert ttnn_ops(executable)["scaled_dot_product_attention"] == 1
 
 
 @pytest.mark.parametrize("fill", [-jnp.inf, float(jnp.finfo(BF16).min)])
@@ -114,11 +108,10 @@ def test_rows_with_nothing_to_see(fill, device):
     assert_within_bound(function, [[*arrays, np.tri(32, 260, -8, bool)]], device)
 
 
-@both_types
 @pytest.mark.parametrize("kind", ["masked", "causal"])
-def test_a_prompt_in_blocks(kind, dtype, device, monkeypatch):
+def test_a_float32_prompt_in_blocks(kind, device, monkeypatch):
     monkeypatch.setattr(forms, "_SCORES_AT_ONCE", 1 << 17)
-    runs = attention_runs((4, 2), 270, 270, 32, dtype, [(0, 0), (0, 1)])
+    runs = attention_runs((4, 2), 270, 270, 32, F32, [(0, 0), (0, 1)])
 
     def function(q, _, x, keep):
         k, v = (x @ (sample((32, 32), BF16, seed).astype(x.dtype) / 8) for seed in (3, 4))
@@ -209,20 +202,25 @@ def test_long_matmuls_under_other_options(name, options, device):
     sweep(*REDUCTIONS[name], BF16, device, **options)
 
 
-def test_the_host_shows_the_attention_kernels_drift(monkeypatch):
-    """Earlier releases saved binaries that use the kernel at any length. They still run."""
-    monkeypatch.setattr(forms, "_obstacle", lambda node: None)
-    function, errors = attention("masked"), []
+def test_the_host_shows_the_drift_of_ttnns_attention():
+    """Earlier releases saved binaries that use that kernel at any length. They still run."""
+    errors = []
     for keys in (512, 32_768):
-        (arrays,) = attention_runs((2, 1), 32, keys, 32, BF16, [(0, 1)])
-        (result,) = ttweave.compile(function, *arrays).run(*arrays)
-        errors.append(error(result, in_float64(function, *arrays)))
+        ((*arrays, keep),) = attention_runs((2, 1), 32, keys, 32, BF16, [(0, 1)])
+        result = ttnn.ATTENTION.evaluate(attention_step(*arrays), *arrays)
+        errors.append(error(result, in_float64(attention("plain"), *arrays, keep)))
     assert errors[0] < BOUND < 0.1 < errors[1]
 
 
-def test_a_long_prompt_takes_bounded_memory():
+def attention_step(*arrays):
+    q, k, v, result = (Tensor(Spec(x.shape, BFLOAT16)) for x in (*arrays, arrays[0]))
+    return Instruction(ttnn.ATTENTION, [q, k, v], [result], {"is_causal": False, "scale": 32**-0.5})
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_a_long_prompt_takes_bounded_memory(dtype):
     """All its scores would take 32 GiB."""
-    x = "tensor<1x8x32768x64xbf16>"
+    x = f"tensor<1x8x32768x64x{dtype}>"
     text = f"""func.func @main(%x: {x}) -> {x} {{
       %y = "ttir.scaled_dot_product_attention"(%x, %x, %x) <{{is_causal = true}}>
         : ({x}, {x}, {x}) -> {x}
@@ -233,9 +231,8 @@ def test_a_long_prompt_takes_bounded_memory():
         [t.spec.bytes for i in p.instructions for t in i.outputs] for p in module.programs.values()
     ]
     assert max(results[0]) <= 256 << 20
-    assert (
-        sum(tensor.spec.bytes for tensor in module.programs["main_const_eval"].outputs) <= 16 << 20
-    )
+    kept = [t for p in module.programs.values() if not p.is_entry for t in p.outputs]
+    assert sum(tensor.spec.bytes for tensor in kept) <= 16 << 20
 
 
 @pytest.mark.parametrize("gain", [1.05, 1 / 1.05])

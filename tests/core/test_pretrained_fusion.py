@@ -7,7 +7,7 @@ import pytest
 from onnx_frontend import test_real_models as onnx_models
 from onnx_frontend.oracle import run_onnxruntime
 from stablehlo_frontend.test_networks import row_cosines
-from support import ttnn_ops
+from support import kernels
 
 import ttweave
 
@@ -34,12 +34,14 @@ EXPORTED = {
 
 
 def fused(executable):
-    found = ttnn_ops(executable)
+    found = kernels(executable)
     assert not PIECES & found.keys()
-    norms = sum(count for op, count in found.items() if "_norm" in op)
+    norms = sum(count for op, count in found.items() if "norm" in op)
     main = executable.ttnn.partition("func.func @main(")[2]
     activations = len(re.findall(r'"ttnn\.(?:linear|matmul|conv2d)".*activation = ', main))
-    return found["scaled_dot_product_attention"], norms, activations
+    regions = executable.module.entry.regions.items()
+    activations += sum(count for text, count in regions if re.search("activation=[a-z]", text))
+    return found["attend"], norms, activations
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import networks
 import numpy as np
 import pytest
-from support import assert_agrees, sample, ttnn_ops
+from support import assert_agrees, sample, writes_in_place
 
 import ttweave
 from ttweave import CompileError
@@ -238,7 +238,7 @@ def cache_writer(batch, heads=2):
 @pytest.mark.parametrize("batch", [1, 3, 4])
 def test_a_cache_entry_is_written_in_place(batch, device):
     executable = cache_writer(batch)
-    assert ttnn_ops(executable)["paged_update_cache"] == 1
+    assert writes_in_place(executable) == 1
     model, expected = executable.load(device), np.zeros((batch, 2, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34):
         expected[:, :, position : position + 1] = entry = sample(

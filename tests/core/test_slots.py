@@ -7,7 +7,7 @@ import networks
 import numpy as np
 import pytest
 import torch
-from core.test_binary import CACHE_UPDATE, SAVED
+from core.test_binary import SAVED
 from support import assert_agrees, assert_like_jax, sample, ttnn_ops
 
 import ttweave
@@ -120,15 +120,6 @@ def test_state_that_is_also_a_result_shares_its_slot():
     executable = ttweave.compile(accumulate, X)
     assert [port.slot for port in executable.module.entry.results] == [0, 0]
     assert_agrees([executable.run(X) for _ in range(3)][-1][0], 3 * X)
-
-
-def test_the_host_reads_a_cache_position_as_unsigned(device):
-    executable = ttweave.compile(CACHE_UPDATE.replace("1x2x", "1x40x"))
-    (step,) = [step for step in executable.module.entry.work if step.op.name == "update_cache"]
-    assert step.inputs[2].spec.storage == "UInt32"
-    cache, entry = (sample((1, 40, n, 32), jnp.bfloat16, n) for n in (32, 1))
-    (result,) = executable.load(device).run(cache, entry, np.array([7], np.int32))
-    assert_agrees(result, np.concatenate([cache[:, :, :7], entry, cache[:, :, 8:]], 2), 0)
 
 
 def test_plans_leave_the_l1_that_the_runtime_sets_aside():

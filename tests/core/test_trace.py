@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from core.test_runtime import PARAMETER, X, cache_writer, stateful
 from core.test_sharding import bottleneck, image
-from support import assert_agrees, sample, ttnn_ops
+from support import assert_agrees, sample, writes_in_place
 
 import ttweave
 from ttweave import CompileError
@@ -92,11 +92,10 @@ def test_state_moves_on_unless_an_assertion_fails(traced):
     assert_agrees(model.read_state()["c"], c, 0)
 
 
-@pytest.mark.filterwarnings("ignore:the model runs without a trace")
 @pytest.mark.parametrize(("batch", "heads"), [(1, 2), (4, 32), (2, 40)])
 def test_a_cache_is_written_at_each_calls_own_position(batch, heads, traced):
     executable = cache_writer(batch, heads)
-    assert ttnn_ops(executable)["paged_update_cache" if heads <= 32 else "update_cache"]
+    assert writes_in_place(executable)
     model, expected = traced(executable), np.zeros((batch, heads, 64, 32), jnp.bfloat16)
     for position in (0, 33, 34, 5):
         entry = sample((batch, heads, 1, 32), jnp.bfloat16, position)

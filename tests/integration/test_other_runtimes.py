@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from core.test_binary import SAVED, assert_flatc_agrees
-from support import assert_agrees, assert_like_jax, sample, ttnn_ops
+from support import assert_agrees, assert_like_jax, kernels, sample, ttnn_ops
 
 import ttweave
 from ttweave import CompileError, cli
@@ -177,7 +177,7 @@ def test_a_fusion_that_the_runtime_lacks_is_not_made(tmp_path):
     checkout = make_checkout(tmp_path, (" DitRMSNormUnaryFusedOp,", ""))
     assert ttnn_ops(ttweave.compile(residual_norm, x, x))["dit_rms_norm_unary_fused"]
     executable = assert_like_jax(residual_norm, x, x, schema=checkout, schema_hash=HASH)
-    assert ttnn_ops(executable)["rms_norm"]
+    assert kernels(executable) == {"add": 1, "norm": 1}
 
 
 def test_a_hash_that_is_not_the_described_one_is_refused(tmp_path):

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from mesh.meshes import assert_reads_back, own_shapes, traffic
-from support import assert_agrees, sample, ttnn_ops
+from support import assert_agrees, sample, ttnn_ops, writes_in_place
 
 import ttweave
 
@@ -151,7 +151,7 @@ def test_a_split_cache_is_written_in_place():
     for position in (5, 9):
         expected[:, :, [position]] = x = sample((4, 1, 1, 32), expected.dtype, position)
         assert_agrees(model.run(x, np.array([position], np.int32))[0], expected, 0)
-    assert ttnn_ops(executable)["paged_update_cache"] == 1
+    assert writes_in_place(executable) == 1
     assert own_shapes(executable)["arg2"] == (2, 1, 32, 32)
 
 

@@ -14,7 +14,7 @@ from core.test_binary import assert_flatc_agrees
 from jax import P, lax
 from mesh import llama
 from mesh.meshes import both_spellings, jax_mesh, own_shapes, spelled, traffic
-from support import assert_agrees, assert_like_jax, sample, ttnn_ops
+from support import assert_agrees, assert_like_jax, kernels, sample, ttnn_ops
 
 import ttweave
 from ttweave.binary.targets import read_binary
@@ -45,7 +45,7 @@ def test_tensor_parallel_llama_layer(tmp_path, partitioner, sizes, dtype):
     assert own_shapes(executable)["arg0"] == (192, 256)  # half of `down`
     if dtype is jnp.bfloat16:
         assert traffic(executable) == {"all_reduce": 2}
-        assert {"scaled_dot_product_attention", "rotary_embedding"} <= ttnn_ops(executable).keys()
+        assert kernels(executable)["attend"]
 
 
 def every_collective(mesh):

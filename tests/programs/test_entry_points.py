@@ -198,7 +198,7 @@ def test_a_copy_of_a_cache_does_not_follow_its_writes(device):
     module, entry = holder(cache=blank, saved=blank), blank[:, :, :1] + 1
     writer = Method(module, write), entry, torch.tensor([0])
     executable = ttweave.compile({"write": writer, "save": Method(module, save)})
-    assert "update_cache" in executable.ttnn
+    assert any(not step.outputs for entry in executable.module.entries for step in entry.work)
     model = executable.load(device)
     for place in range(3):
         model["save"].run()

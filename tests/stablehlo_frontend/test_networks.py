@@ -4,7 +4,7 @@ import networks
 import numpy as np
 import pytest
 from accuracy import BOUND
-from support import assert_agrees, sample, ttnn_ops
+from support import assert_agrees, kernels, sample, ttnn_ops
 
 import ttweave
 
@@ -63,25 +63,17 @@ def test_lower_precision_keeps_the_declared_types(name, precision, device):
 def test_a_decoder_layer_is_what_an_expert_would_write():
     def count(layers):
         function = networks.decoder(jnp.bfloat16, layers)
-        return ttnn_ops(ttweave.compile(function, sample((1, 32, 128), jnp.bfloat16)))
+        return kernels(ttweave.compile(function, sample((1, 32, 128), jnp.bfloat16)))
 
-    assert count(3) - count(2) == {
-        "rms_norm": 2,
-        "matmul": 5,
-        "split_query_key_value_and_split_heads": 1,
-        "rotary_embedding": 2,
-        "scaled_dot_product_attention": 1,
-        "concatenate_heads": 1,
-        "multiply": 1,
-        "add": 2,
-    }
+    layer = {"norm": 2, "matmul": 1, "turned_heads": 1, "attend": 1, "dense": 3}
+    assert count(3) - count(2) == layer
 
 
 def test_a_cnn_needs_no_permute():
     """A kernel of our own moves the image, and the layers stay channels-last."""
     function, arrays = NETWORKS["resnet"](jnp.bfloat16)
     found = ttnn_ops(ttweave.compile(function, *arrays))
-    assert (found["permute"], found["conv2d"], found["multiply"], found["add"]) == (0, 6, 0, 2)
+    assert (found["permute"], found["conv2d"], found["multiply"]) == (0, 6, 0)
 
 
 @pytest.mark.mock

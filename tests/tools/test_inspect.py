@@ -25,7 +25,7 @@ def test_signature_counts_and_folded_layers(tmp_path):
         networks.decoder(jnp.bfloat16, 5), sample((1, 32, 128), jnp.bfloat16), tmp_path
     )
     assert "inputs: x: 1x32x128xbf16" in text
-    assert "5 scaled_dot_product_attention" in text
+    assert "kernel.attend(" in text
     assert "in DRAM: the model returns it" in text
     assert "this layer, 4 times" in page
 

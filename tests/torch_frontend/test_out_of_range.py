@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import assert_agrees, ttnn_ops
+from support import assert_agrees, ttnn_ops, writes_in_place
 from torch.nn import functional as F
 
 import ttweave
@@ -208,7 +208,7 @@ class Cache(torch.nn.Module):
 def test_a_write_past_the_end_of_a_cache_changes_no_state(route, device):
     entry, module = torch.ones(1, 1, 1, 32, dtype=torch.bfloat16), Cache(route)
     executable = ttweave.compile(module, entry, 0 * ONE)
-    assert ("paged_update_cache" in ttnn_ops(executable)) == (route is torch.clone)
+    assert writes_in_place(executable)
     model = executable.load(device)
     for fill in (1, 2):
         model.run(np.full(entry.shape, fill), [0])

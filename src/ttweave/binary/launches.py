@@ -138,9 +138,8 @@ class LaunchDecoder:
             self.launches[key] = _with_estimate(launch, estimate)
         count = len((launch := self.launches[key]).region.inputs)
         location = Location(source_op, operation["loc_info"])
-        return Instruction(
-            ops.GENERIC, tensors[:count], tensors[count:], {"program": launch}, location
-        )
+        op = ops.GENERIC if tensors[count:] else ops.GENERIC_IN_PLACE
+        return Instruction(op, tensors[:count], tensors[count:], {"program": launch}, location)
 
 
 def _launch(program: dict[str, Any], region: Region, tensors: int) -> Launch:

@@ -30,7 +30,7 @@ def _operation(table: str, **fields: Any) -> Table:
 
 def _require_traceable(entry: Program) -> None:
     for step in entry.work:
-        if Trait.READS_ON_HOST in step.op.traits or any(s.memory == HOST for s in step.specs):
+        if any(spec.memory == HOST for spec in step.specs):
             raise CompileError(
                 f"a trace cannot hold {step.op}, which needs the host in every call; compile "
                 "without embed_trace",

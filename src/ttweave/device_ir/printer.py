@@ -138,7 +138,7 @@ def _name(instruction: Instruction) -> str:
     changes_layout = instruction.inputs and "layout" in instruction.op.format.implied
     if changes_layout and len({spec.memory for spec in instruction.specs}) > 1:
         return "ttnn.to_tensor_spec"
-    return repr(instruction.op)
+    return "ttnn.generic" if Trait.FILLS_EMPTY in instruction.op.traits else repr(instruction.op)
 
 
 def _attributes(instruction: Instruction) -> dict[str, str]:

@@ -16,7 +16,7 @@ from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Kernel, Launch
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, TILE, Spec
 from ttweave.device_ir.region import Operation, Region
 from ttweave.device_ir.timing import STARTUP, Cycles
-from ttweave.kernels.text import filled, mover, share, source
+from ttweave.kernels.text import filled, mover, share
 from ttweave.kernels.vector_code import compute_source, lane_buffer
 from ttweave.kernels.vector_ops import FLOAT
 
@@ -51,7 +51,7 @@ def window_reader(
     for axis in (0, 1):
         arguments += [image[axis + 1], windows[axis + 1]]
         arguments += [attrs[name][axis] for name in ("kernel", "stride", "padding", "dilation")]
-    return mover("windows_reader.cpp", tiles=source("tiles.h")), tuple(arguments)
+    return mover("windows_reader.cpp"), tuple(arguments)
 
 
 _BUFFERS = lane_buffer(Spec((), FLOAT32), 2), lane_buffer(Spec((), BFLOAT16), 8)

@@ -11,11 +11,12 @@ from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir.chip import ACCUMULATOR, Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Buffer, Kernel, Launch
 from ttweave.device_ir.needs import KB
+from ttweave.device_ir.ops import GELU_FORMS
 from ttweave.device_ir.program import BFLOAT16, FLOAT32, MAX_RANK, UINT32, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
 from ttweave.device_ir.timing import Cycles
 from ttweave.kernels.operands import walk
-from ttweave.kernels.text import filled, mover, source
+from ttweave.kernels.text import filled, mover
 from ttweave.kernels.vector_code import compute_source
 from ttweave.kernels.vector_ops import FLOAT, vector_op
 
@@ -34,6 +35,13 @@ _SPANS = {2: 32, 4: 1}
 than a step. They round ties upwards, which biases the small terms of each later step."""
 _LIKELY_IN_L1 = 256 * KB  # for each core
 _TRAFFIC_WEIGHT = 0.05  # among forms that are as fast, the one that reads less
+
+
+def activation_op(name: str | None) -> Operation | None:
+    """From its name in the binary format."""
+    if name in GELU_FORMS:
+        return Operation(ops.GELU.name, FLOAT, (), (("approximate", GELU_FORMS[name]),))
+    return Operation(name, FLOAT) if name else None
 
 
 class Product(NamedTuple):
@@ -166,10 +174,9 @@ def product_launch(product: Product, chip: Chip) -> Launch:
         *strides[1],
     )
     computing = *common, blocks.span, blocks.rows, blocks.columns, int(transposed), int(has_bias)
-    parts = {"digits": digits, "tiles": source("tiles.h")}
     kernels = (
-        Kernel(READER, mover("product_mover.cpp", side=0, **parts), moving),
-        Kernel(WRITER, mover("product_mover.cpp", side=1, **parts), moving),
+        Kernel(READER, mover("product_mover.cpp", side=0, digits=digits), moving),
+        Kernel(WRITER, mover("product_mover.cpp", side=1, digits=digits), moving),
         Kernel(COMPUTE, _compute_source(activation, digits), computing),
     )
     buffers = _buffers(blocks, digits)

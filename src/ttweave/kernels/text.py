@@ -1,6 +1,7 @@
 """Fills in the C++ templates. Only our own names and numbers ever reach a kernel's source."""
 
 import re
+import struct
 from functools import cache
 from importlib import resources
 from string import Template
@@ -17,9 +18,15 @@ def source(name: str) -> str:
     return (resources.files("ttweave.kernels") / "sources" / name).read_text("utf-8")
 
 
+class _Headers(dict[str, object]):
+    def __missing__(self, name: str) -> str:
+        return filled(f"{name}.h").strip()
+
+
 def filled(name: str, **parts: object) -> str:
-    """A list stands for lines, which are indented as their placeholder is."""
-    text, texts = source(name), {}
+    """A list stands for lines, which are indented as their placeholder is. A placeholder that is
+    not given stands for the header of its name."""
+    text, texts = source(name), _Headers()
     for key, part in parts.items():
         if isinstance(part, list):
             found = re.search(rf"^( *)\${key}$", text, re.M)
@@ -67,3 +74,8 @@ def share(units: int, chip: Chip) -> tuple[Cores, tuple[int, ...]]:
     """The cores for so many units of work, and the arguments that a kernel's `Share` reads."""
     cores = min(units, chip.cores)
     return chip.first_cores(cores), (chip.columns, cores, units)
+
+
+def float_bits(number: float) -> int:
+    """A float32, as a kernel's argument."""
+    return int.from_bytes(struct.pack(">f", number))

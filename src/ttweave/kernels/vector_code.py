@@ -134,16 +134,17 @@ def compute_source(
     template: str,
     functions: list[str],
     scratch: int,
-    buffers: Sequence[Buffer],
+    buffers: Sequence[Buffer] | None,
     parts: Mapping[str, object],
 ) -> str:
-    """`functions` are lines for the vector unit, and `parts` go into the template."""
+    """`functions` are lines for the vector unit, and `parts` go into the template. Without its
+    `buffers`, the kernel sets the unpacker up anew for each one that it reads."""
     if scratch > MOST_TILES:
         raise TooLargeError
     head = filled(
         "compute.h",
         arguments=source("arguments.h").strip(),
-        mixes_widths=len({buffer.storage for buffer in buffers}) > 1,
+        mixes_widths=not buffers or len({buffer.storage for buffer in buffers}) > 1,
         scratch=scratch,
         functions=with_functions("\n".join(functions)),
     )

@@ -10,7 +10,7 @@ from ttweave.device_ir.needs import KB
 from ttweave.device_ir.program import STORAGES, TILE, UINT32, Spec
 from ttweave.device_ir.region import Region
 from ttweave.device_ir.timing import STARTUP, Cycles
-from ttweave.kernels.text import mover, source
+from ttweave.kernels.text import filled, mover
 
 _KINDS = {"i32": 0, "ui32": 1, "f32": 2}  # as `Order` numbers them
 _TOTAL = 3
@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 @cache
 def _source(names: tuple[str, ...]) -> str:
-    return "\n".join([mover("worker.h"), *map(source, ("matrix.h", *names))])
+    return "\n".join([mover("worker.h"), *map(filled, ("matrix.h", *names))])
 
 
 def launch(work: Work, region: Region, matrices: Sequence[Spec], chip: Chip) -> Launch:

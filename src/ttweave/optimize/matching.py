@@ -78,6 +78,9 @@ def narrowed(value: Value, dtype: DType) -> Value | None:
         return value
     if value.op is ops.TYPECAST and value.operands[0].dtype is dtype and value.dtype.holds(dtype):
         return value.operands[0]
+    if value.op is ops.RESHAPE and value.operands[0].op is ops.TYPECAST:
+        source = narrowed(value.operands[0], dtype)
+        return source and tt.reshape(source, value.shape)
     if (number := splat(value)) is not None and (
         dtype.is_float or dtype.lowest <= number <= dtype.highest
     ):

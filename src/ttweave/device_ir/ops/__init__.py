@@ -5,6 +5,7 @@ from ttweave.device_ir.ops.collectives import *
 from ttweave.device_ir.ops.elementwise import *
 from ttweave.device_ir.ops.generic import *
 from ttweave.device_ir.ops.indexing import *
+from ttweave.device_ir.ops.layers import *
 from ttweave.device_ir.ops.matmul import *
 from ttweave.device_ir.ops.matmul_blocks import fused_activation as fused_activation
 from ttweave.device_ir.ops.movement import *

@@ -1,5 +1,6 @@
 """The op that runs kernels of our own. The package `kernels` writes them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def _evaluate(step: Instruction, *arrays: Array) -> Array | list[Array]:
         (array if array is first else np.ascontiguousarray(array)).reshape(tensor.spec.shape)
         for array, tensor in zip(computed, step.outputs, strict=True)
     ]
-    return results if len(results) > 1 else results[0]
+    return results[0] if len(results) == 1 else results
 
 
 def _kernel_text(kernel: Kernel, step: Instruction, cores: str) -> str:
@@ -144,3 +145,7 @@ GENERIC = DeviceOp(
     needed=lambda step: step.attrs["program"].passes,
     scratch=lambda step, _chip: Scratch(_as_placed(step).l1_bytes + KB),
 )
+GENERIC_IN_PLACE = replace(
+    GENERIC, name="generic_in_place", traits=Trait.FILLS_EMPTY | Trait.IN_PLACE
+)
+"""The format's same op, for a launch without results."""

@@ -92,6 +92,13 @@ def _choose_blocks(product: Product, chip: Chip) -> Blocks | None:
     return min(options, key=_preference, default=None)
 
 
+def matmul_cycles(product: Product, chip: Chip) -> float:
+    """Of the best blocks for tensors without shards, as the simulator would count them."""
+    blocks = _blocks_anywhere(product, chip)
+    assert blocks
+    return blocks.cycles - blocks.tiling.stalls(product.a.grid[1])
+
+
 def _preference(blocks: Blocks) -> tuple[object, ...]:
     return blocks.cycles, (BLOCKS, COLUMNS, ROWS).index(blocks.tiling.spread), blocks
 

@@ -1,4 +1,5 @@
-"""Attention, and the kernels around it: heads, rotary embedding and the cache."""
+"""TT-NN's attention, and its kernels for heads, rotary embedding and the cache. Only binaries of
+formats 1 and 2 have the first and the last."""
 
 from typing import Any
 
@@ -13,19 +14,18 @@ from ttweave.device_ir.needs import SMALL_BUFFERS, Scratch, by_rows, streaming, 
 from ttweave.device_ir.op import (
     FLOATS,
     HALVES,
-    WHEN_SELECTED,
     Demand,
     DeviceOp,
     Format,
     Trait,
     kernel_like,
 )
-from ttweave.device_ir.program import INT32, TILE, UINT32, Instruction, tiles
+from ttweave.device_ir.program import INT32, TILE, Instruction, tiles
 from ttweave.device_ir.spellings import optional_operands
 
 ATTENTION_REACH = 8 * TILE
-"""The most keys, and the widest heads, for which lowering uses the attention kernel. It holds
-scores and running sums in bfloat16 and adds one tile at a time, so its error grows with both."""
+"""The most keys for which the kernel is about as good as bfloat16's rounding. It holds scores and
+running sums in bfloat16, and adds one tile at a time."""
 
 
 def _rounded(x: Array) -> Array:
@@ -71,7 +71,6 @@ ATTENTION = DeviceOp(
     printed=optional_operands(5),
     demands=[HALVES, HALVES, HALVES, HALVES._replace(in_dram="attention reads its mask there")],
     condition=_attention_fault,
-    kernel=_ATTENTION,
     call=lambda c: c(
         "transformer.scaled_dot_product_attention",
         *c.inputs[:3],
@@ -170,11 +169,8 @@ UPDATE_CACHE = DeviceOp(
     "update_cache",
     format=Format("UpdateCacheOp", "cache input update_index", outputs=""),
     attrs={"batch_offset": "i32"},
-    # tt-mlir's runtime reads only an unsigned position. Formats 1 and 2 have a signed one.
-    demands=[HALVES, HALVES, Demand((UINT32, INT32), tiled=None)],
+    demands=[HALVES, HALVES, Demand((INT32,), tiled=None)],
     traits=Trait.IN_PLACE | Trait.READS_ON_HOST,
-    # As a node it gives the new cache, and so must be the only user of the old one.
-    kernel=Op("kernel.update_cache", lambda cache, *_: cache, _with_entry, moves=True),
     call=lambda c: c(
         "update_cache",
         *c.inputs[:2],
@@ -184,47 +180,4 @@ UPDATE_CACHE = DeviceOp(
     ),
     evaluate=lambda _, *arrays: _with_entry(*arrays),
     scratch=by_rows(80),
-)
-
-
-def _with_rows(cache: Array, rows: Array, positions: Array) -> Array:
-    """In place. The rows are 1 x batch x heads x size, and each has a position of its own."""
-    cache[np.arange(len(cache)), :, positions] = rows[0]
-    return cache
-
-
-def _paged_fault(step: Instruction) -> object:
-    rows = step.inputs[1].spec
-    if rows.shape[2] > TILE:
-        return f"writes no more than {TILE} heads"
-    return rows.cores != (rows.shape[1], 1) and "needs each row of the batch on a core of its own"
-
-
-PAGED_UPDATE_CACHE = DeviceOp(
-    "paged_update_cache",
-    format=Format("PagedUpdateCacheOp", "cache input update_index", outputs=""),
-    attrs={"share_cache": "bool"},
-    demands=[
-        HALVES,
-        HALVES,
-        Demand((INT32,), False, in_dram="a cache write reads its place there"),
-    ],
-    condition=_paged_fault,
-    traits=Trait.IN_PLACE,
-    sharding=WHEN_SELECTED,
-    kernel=Op(
-        "kernel.paged_update_cache",
-        lambda cache, *_: cache,
-        lambda cache, entry, positions: _with_rows(cache, entry.transpose(2, 0, 1, 3), positions),
-        moves=True,
-    ),
-    call=lambda c: c(
-        "experimental.paged_update_cache",
-        *c.inputs[:2],
-        update_idxs_tensor=c.inputs[2],
-        mesh_coords=f"set({c.inputs[0]}.tensor_topology().mesh_coords())",
-        memory_config=None,
-    ),
-    evaluate=lambda _, *arrays: _with_rows(*arrays),
-    scratch=by_rows(16),
 )

@@ -14,7 +14,8 @@ constexpr bool mixes_widths = $mixes_widths;
 // Three threads run this source: one unpacks, one does the arithmetic, and one packs.
 #ifdef TRISC_MATH
 #define VECTOR sfpi_inline
-#define VECTORS(...) { _llk_math_eltwise_sfpu_start_(0); __VA_ARGS__; _llk_math_eltwise_sfpu_done_(); }
+#define EACH_OF_QUAD(v) _Pragma("GCC unroll 4") for (int v = 0; v < 10; v += v == 1 ? 7 : 1)
+#define VECTORS_AT(tile, ...) { _llk_math_eltwise_sfpu_start_(tile); __VA_ARGS__; _llk_math_eltwise_sfpu_done_(); }
 namespace weave {
 using namespace sfpi;
 constexpr int SCRATCH = $scratch;
@@ -22,8 +23,9 @@ constexpr int SCRATCH = $scratch;
 $functions
 }
 #else
-#define VECTORS(...)
+#define VECTORS_AT(...) {}
 #endif
+#define VECTORS(...) VECTORS_AT(0, __VA_ARGS__)
 
 inline void begin(uint32_t first_result) {
     init_sfpu(0, first_result);
@@ -31,13 +33,17 @@ inline void begin(uint32_t first_result) {
 }
 
 // Copies a page of a circular buffer to a tile of the registers.
-__attribute__((noinline)) void unpack(uint32_t buffer, uint32_t page, uint32_t tile) {
+__attribute__((noinline)) void unpack(uint32_t buffer, uint32_t page, uint32_t tile, bool changes_buffer = true) {
     cb_wait_front(buffer, page + 1);
-    if constexpr (mixes_widths) {
+    if (mixes_widths && changes_buffer) {
         reconfig_data_format_srca(buffer);
         copy_tile_init(buffer);
     }
     copy_tile(buffer, page, tile);
+}
+
+inline void unpack_many(uint32_t buffer, uint32_t page, uint32_t count, uint32_t tile, uint32_t step = 1) {
+    for (uint32_t n = 0; n < count; ++n) unpack(buffer, page + n * step, tile + n, n == 0);
 }
 
 inline void take(uint32_t buffer, uint32_t tile) {

@@ -225,3 +225,12 @@ VECTOR void add_compensated(int total, int lost, vFloat x) {
     keep(total, bits(after));
     keep(lost, bits(error));
 }
+
+// 1 / sqrt(x) for x above 0, to six digits.
+VECTOR vFloat rough_inverse_root(vFloat x) {
+    vFloat r = real(0x5F375A86 - shifted(bits(x), -1));
+    r = r * (1.5f - (x * r) * (r * 0.5f));
+    r = r * (1.5f - (x * r) * (r * 0.5f));
+    v_if (infinity_margin(x) >= 0) { r = 0.0f; } v_endif;
+    return r;
+}

@@ -82,3 +82,27 @@ VECTOR vInt within(vInt x, int v, int columns, uint32_t neutral) {
     }
     return x;
 }
+
+VECTOR vFloat load_real(int tile, int vector) { return real(load(tile, vector)); }
+
+VECTOR void store_real(int tile, int vector, vFloat x) { store(tile, vector, bits(x)); }
+
+// Adds an even count to the number of every vector that is loaded or stored from here on.
+template <int count>
+VECTOR void advance() {
+#pragma GCC unroll 4
+    for (int done = 0; done < count; done += 2) dst_reg += 2;
+}
+
+// Moves every tile's vector 0 on to the next four rows. EACH_OF_QUAD visits those rows' vectors.
+VECTOR void next_quad(int& quad) {
+    advance<2>();
+    if (++quad == 4) advance<8>();
+}
+
+// The sum of each row's eight lanes, in all of them.
+VECTOR vFloat row_sum(vFloat x) {
+    x = x + real(rotated(bits(x), 1));
+    x = x + real(rotated(bits(x), 2));
+    return x + real(rotated(bits(x), 4));
+}

@@ -1,9 +1,7 @@
 $tiles
+$chains
 // The reader brings the left factor's digits. The writer brings the right one's and the bias, and
-// takes the results. A line is a row of tiles of the left factor, or a column of the right one.
-//
-// The cores of a team take neighbouring blocks of the result. Those that need the same lines form a
-// chain: the first reads them, and each passes them on to the next.
+// takes the results.
 constexpr uint32_t SIDE = $side, DIGITS = $digits, PAIRS = DIGITS / 2, TILE_BYTES = 2048 * DIGITS;
 enum : uint32_t { LEFT, RIGHT, SUMS, BIAS, RESULT, SPAN_DONE, NEWS, WORKSPACE };
 
@@ -103,37 +101,6 @@ public:
     }
 };
 
-// Each semaphore counts steps: those for which the next core has room, and those that have come.
-struct Chain {
-    const uint32_t room = get_semaphore(2 * SIDE), come = get_semaphore(2 * SIDE + 1);
-    uint32_t steps = 0;
-    uint64_t previous, following;  // the start of their L1
-    bool is_first, is_last;
-
-    Chain(uint32_t core, uint32_t grid_columns, uint32_t distance, uint32_t position, uint32_t length)
-        : is_first(position == 0), is_last(position + 1 == length) {
-        previous = core_address(is_first ? core : core - distance, grid_columns);
-        following = core_address(is_last ? core : core + distance, grid_columns);
-    }
-
-    static uint64_t core_address(uint32_t core, uint32_t columns) {
-        return get_noc_addr(worker_logical_col_to_virtual_col[core % columns],
-                            worker_logical_row_to_virtual_row[core / columns], 0);
-    }
-
-    void receive() {
-        noc_semaphore_inc(previous + room, 1);
-        noc_semaphore_wait_min(in_l1<uint32_t>(come), steps);
-    }
-
-    void pass_on(uint32_t local, uint32_t bytes) {
-        noc_semaphore_wait_min(in_l1<uint32_t>(room), steps);
-        noc_async_write(local, following + local, bytes);
-        noc_async_write_barrier();
-        noc_semaphore_inc(following + come, 1);
-    }
-};
-
 // Returns whether any of the tiles has a NaN or an infinity.
 inline bool bring(const Lines& own, Chain& chain, uint32_t inner, uint32_t depth) {
     const uint32_t pages = own.factor.block * depth * DIGITS;
@@ -142,16 +109,11 @@ inline bool bring(const Lines& own, Chain& chain, uint32_t inner, uint32_t depth
         const uint32_t count = inner - start < depth ? inner - start : depth;
         cb_reserve_back(SIDE, pages);
         const uint32_t local = get_write_ptr(SIDE);
-        ++chain.steps;
-        if (chain.is_first) {
+        chain.bring(local, pages * 2048, [&] {
             for (uint32_t line = 0; line < own.count; ++line) {
                 for (uint32_t k = 0; k < count; ++k) own.read(line, start + k, local + (line * depth + k) * TILE_BYTES);
             }
-            noc_async_read_barrier();
-        } else {
-            chain.receive();
-        }
-        if (!chain.is_last) chain.pass_on(local, pages * 2048);
+        });
         invalidate_l1_cache();
         for (uint32_t line = 0; line < own.count; ++line) {
             for (uint32_t k = 0; k < count; ++k) is_marked |= take_mark(local + (line * depth + k) * TILE_BYTES);
@@ -172,7 +134,7 @@ void kernel_main() {
     const Factor &left = factors[LEFT], &right = factors[RIGHT];
     const uint32_t core = get_absolute_logical_y() * grid_columns + get_absolute_logical_x();
     const uint32_t team = left.team * right.team, positions[] = {core % team / right.team, core % right.team};
-    Chain chain(core, grid_columns, SIDE == LEFT ? 1 : right.team, positions[1 - SIDE], factors[1 - SIDE].team);
+    Chain chain(SIDE, core, grid_columns, SIDE == LEFT ? 1 : right.team, positions[1 - SIDE], factors[1 - SIDE].team);
     for (uint32_t unit = core; unit < units; unit += cores) {
         const uint32_t turn = unit / team, batch = turn / right.turns() / left.turns();
         auto lines_of = [&](uint32_t side, uint32_t turn) -> Lines {

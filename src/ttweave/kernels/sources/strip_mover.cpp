@@ -1,3 +1,4 @@
+$strips
 // A unit of work is four rows. They are moved as strips: the four rows of 16 faces, which fill one
 // page of a circular buffer. An operand with a single column has one strip of one face.
 constexpr bool reads = $reads;
@@ -22,16 +23,11 @@ void kernel_main() {
                 const uint32_t end = start + 16 < width ? start + 16 : width;
                 for (const Operand* x = operands; x < operands + count; ++x) {
                     if (!(x->rounds >> round & 1)) continue;
-                    const uint32_t quad = x->has_rows ? unit % quads : 0, bytes = x->tile_bytes / 16;
-                    const uint32_t within = (quad % 4 + quad % 8 / 4 * 8) * bytes;
+                    const uint32_t quad = x->has_rows ? unit % quads : 0;
                     uint32_t page = page_of(unit / quads, rank, sizes, x->strides) + start / 2;
                     page += quad / 8 * (round ? tiles_across : 1);
-                    uint32_t local = open_page(reads, x->tensor);
-                    for (uint32_t face = start; face < end; face += 2, local += 2 * bytes) {
-                        const uint64_t remote = tensors[x->tensor].page(page++, x->tile_bytes) + within;
-                        transfer(reads, remote, local, bytes);
-                        if (face + 1 < end) transfer(reads, remote + 4 * bytes, local + bytes, bytes);
-                    }
+                    const uint32_t local = open_page(reads, x->tensor);
+                    transfer_strip(reads, tensors[x->tensor], x->tile_bytes, page, quad, end - start, local);
                 }
                 await_transfers(reads);
                 for (const Operand* x = operands; x < operands + count; ++x) {

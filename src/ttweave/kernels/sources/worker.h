@@ -42,8 +42,7 @@ struct Worker {
     Word* words(uint32_t count) { return static_cast<Word*>(allocate(count)); }
 
     uint64_t on_core_of(uint32_t other, uint32_t address) const {
-        const uint32_t x = worker_logical_col_to_virtual_col[other / 2 % columns];
-        return get_noc_addr(x, worker_logical_row_to_virtual_row[other / 2 / columns], address);
+        return core_address(other / 2, columns) + address;
     }
 
     // Another worker's counterpart of one of our blocks.

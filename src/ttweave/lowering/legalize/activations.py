@@ -7,7 +7,8 @@ emits as it stands.
 from typing import Any
 
 from ttweave.canonical_ir import Value, ops
-from ttweave.canonical_ir.op import OPS, Op
+from ttweave.canonical_ir.op import Op
+from ttweave.device_ir.ops import apply_activation
 from ttweave.optimize import WEIGHTED_SUMS
 from ttweave.optimize.driver import Rules
 from ttweave.optimize.matching import alone
@@ -15,8 +16,6 @@ from ttweave.optimize.matching import alone
 RULES = Rules()
 TANH_GELU = Rules()
 """Apart, since it also applies at -O0: the binary format has this gelu only inside a matmul."""
-
-GELU_FORMS = {"gelu": "none", "gelu_tanh": "tanh"}
 
 
 def _activated(like: Op) -> Op:
@@ -26,10 +25,7 @@ def _activated(like: Op) -> Op:
         return like.infer(*types, **attrs)
 
     def evaluate(*arrays: Any, activation: str, **attrs: Any) -> Any:
-        result = like.evaluate(*arrays, **attrs)
-        if activation in GELU_FORMS:
-            return ops.GELU.evaluate(result, GELU_FORMS[activation])
-        return OPS[activation].evaluate(result)
+        return apply_activation(like.evaluate(*arrays, **attrs), activation)
 
     attrs = {**like.attrs, "activation": "string"}
     return Op(f"kernel.activated_{like.name}", infer, evaluate, attrs)

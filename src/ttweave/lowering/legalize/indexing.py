@@ -52,7 +52,7 @@ def gather(node: Value) -> Value:
 @RULES.on(ops.SCATTER)
 def scatter(node: Value) -> Value:
     (x, index, updates), axis = node.operands, node.attrs["dim"]
-    if index.shape[axis] == 1:  # one entry of a cache, say
+    if index.shape[axis] == 1:
         hit = tt.equal(tt.iota(x.graph, x.shape, axis, index.dtype), index)
         return tt.where(hit, _COMBINE[node.attrs["scatter_reduce_type"]](x, updates), x)
     if is_listed((listed := _unrepeated(index, axis)).shape, updates.shape, axis):
@@ -65,17 +65,17 @@ def spare_place(node: Value) -> Value | None:
     """A frontend sends a write that is out of range to padding, which it then cuts off. The kernel
     drops such a write by itself."""
     (written,) = node.operands
-    if written.op is not ttnn.PUT or not alone(written):
+    if written.op not in (ttnn.PUT, ttnn.WRITE_ROWS) or not alone(written):
         return None
     padded, *rest = written.operands
     if padded.op is not ops.CONCAT and (
         padded.op is not ops.PAD or any(padded.attrs["padding"][::2])
     ):
         return None
-    x, axis = padded.operands[0], written.attrs["dim"]
+    x, axis = padded.operands[0], written.attrs.get("dim", 2)
     is_padded = padded.shape == replaced(x.shape, axis, padded.shape[axis])
     is_cut = node.attrs["ends"] == node.shape == x.shape
-    return ttnn.PUT(x, *rest, **written.attrs) if is_padded and is_cut else None
+    return written.op(x, *rest, **written.attrs) if is_padded and is_cut else None
 
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {

@@ -8,7 +8,15 @@ from ttweave.errors import CompileError, Location, unsupported
 from ttweave.lowering import signature
 from ttweave.lowering.compilation import Compilation
 from ttweave.lowering.programs import without_dead_code
-from ttweave.lowering.selection import collectives, generated, movement, neural, pointwise, windows
+from ttweave.lowering.selection import (
+    collectives,
+    generated,
+    layers,
+    movement,
+    neural,
+    pointwise,
+    windows,
+)
 from ttweave.lowering.selection.forms import Emitter, constants_fit_the_binary
 from ttweave.lowering.selection.table import SELECTORS
 
@@ -16,6 +24,7 @@ __all__ = [
     "SELECTORS",
     "collectives",
     "generated",
+    "layers",
     "movement",
     "neural",
     "pointwise",

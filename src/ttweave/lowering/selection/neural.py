@@ -1,11 +1,15 @@
-"""Matmuls, norms, and the kernels for heads and caches."""
+"""Matmuls, norms, and TT-NN's split into heads."""
 
 from typing import Any
 
 from ttweave.canonical_ir import Value
 from ttweave.canonical_ir import ops as ttir
+from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
-from ttweave.device_ir.program import BFLOAT8, BFLOAT16, FLOAT32, L1, ROWS, UINT32, Spec, Tensor
+from ttweave.device_ir.program import BFLOAT8, BFLOAT16, FLOAT32, Spec, Tensor
+from ttweave.kernels.dense import Dense, dense_launch
+from ttweave.kernels.norms import norm_is_faster, norm_launch
+from ttweave.lowering.legalize import dense
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.matrices import batched, left_factor_shape, rows_shape
@@ -24,6 +28,27 @@ def _right_factor(e: Emitter, b: Value, storage: str) -> Tensor:
     return e.in_blocks[b]
 
 
+def _layer(node: Value, inputs: list[Tensor], **flags: bool) -> Dense:
+    left, weight, activation = inputs[0].spec, inputs[1].spec, node.attrs.get("activation")
+    return Dense(left.shape, node.shape[-1], weight.storage, activation, **flags)
+
+
+def _emit_layer(e: Emitter, layer: Dense, inputs: list[Tensor]) -> Tensor:
+    result = Spec((*layer.left[:-1], layer.columns), BFLOAT16)
+    return e.emit(ops.GENERIC, inputs, result, program=dense_launch(layer, e.chip))
+
+
+@selects(ops.DENSE)
+def dense_layer(e: Emitter, node: Value) -> Tensor:
+    (x, *rest), flags = node.operands, {name: node.attrs[name] for name in ops.DENSE.attrs}
+    shape, count = rows_shape(e, x), 1 + flags["is_gated"]
+    inputs = [e.need(x, shape), *(_right_factor(e, weight, BFLOAT16) for weight in rest[:count])]
+    inputs += [e.need(row, row.shape) for row in rest[count : 2 * count] if flags["has_bias"]]
+    if flags["has_residual"]:
+        inputs.append(e.need(rest[-1], (*shape[:-1], node.shape[-1])))
+    return _emit_layer(e, _layer(node, inputs, **flags), inputs)
+
+
 @selects(ttir.MATMUL, ttir.LINEAR, ops.MIXED_MATMUL)
 @selects(ACTIVATED[ttir.MATMUL], ACTIVATED[ttir.LINEAR])
 def matmul(e: Emitter, node: Value) -> Tensor:
@@ -34,6 +59,10 @@ def matmul(e: Emitter, node: Value) -> Tensor:
     if b.rank == 2:
         inputs = [e.need(a, left_factor_shape(e, a)), _right_factor(e, b, storage)]
         inputs += [e.need(row, row.shape) for row in bias]
+        if e.is_planned and dense.is_layer(node):
+            layer = _layer(node, inputs, is_gated=False, has_bias=bool(bias), has_residual=False)
+            if dense.is_faster(layer, e.chip):
+                return _emit_layer(e, layer, inputs)
     else:
         inputs = [batched(e, x, node.shape[:-2]) for x in (a, b)]
     config = _BLOCK_PRECISE if inputs[1].spec.storage == BFLOAT8 else ACCUMULATING
@@ -56,35 +85,25 @@ def softmax(e: Emitter, node: Value) -> Tensor:
 _NORMS = {op.kernel: op for op in (ops.LAYER_NORM, ops.RMS_NORM, ops.ADD_RMS_NORM)}
 
 
+def _own_norm(e: Emitter, node: Value, shape: Shape) -> Tensor:
+    x, *affine = node.operands
+    inputs = [e.need(x, shape), *(e.need(row, tiled=False) for row in affine)]
+    centres = node.op is ttir.LAYER_NORM
+    launch = norm_launch(shape, len(affine), centres, node.attrs["epsilon"], e.chip)
+    return e.emit(ops.GENERIC, inputs, inputs[0].spec, program=launch)
+
+
 @selects(*_NORMS)
 def norm(e: Emitter, node: Value) -> Tensor:
     """tt-mlir wants a weight and a bias of rank 1."""
     op, shape = _NORMS[node.op], rows_shape(e, node.operands[0])
+    if op is not ops.ADD_RMS_NORM and norm_is_faster(shape, e.chip):
+        return _own_norm(e, node, shape)
     inputs = [
         e.need(x, x.shape if name in ("weight", "bias") else shape)
         for name, x in zip(op.format.inputs.split(), node.operands, strict=False)
     ]
     return e.emit(op, inputs, inputs[0].spec, **node.attrs, **precision_of(op))
-
-
-@selects(ops.UPDATE_CACHE.kernel)
-def update_cache(e: Emitter, node: Value) -> Tensor:
-    cache, entry, position = node.operands
-    inputs = [e.need(cache), e.need(entry), e.need(position, storage=UINT32)]
-    e.emit_many(ops.UPDATE_CACHE, inputs, [], batch_offset=0)
-    return inputs[0]
-
-
-@selects(ops.PAGED_UPDATE_CACHE.kernel)
-def paged_update_cache(e: Emitter, node: Value) -> Tensor:
-    cache, entry, positions = node.operands
-    batch, heads, _, size = entry.shape
-    target, places = e.need(cache), e.need(positions, (batch,), tiled=False)
-    rows = Spec((1, batch, heads, size), BFLOAT16, memory=L1)
-    rows = rows._replace(shards=e.chip.split(rows, ROWS))
-    sharded = e.emit(ops.PERMUTE, [e.need(entry)], rows, permutation=(2, 0, 1, 3))
-    e.emit_many(ops.PAGED_UPDATE_CACHE, [target, sharded, places], [], share_cache=False)
-    return target
 
 
 @selects(ops.SPLIT_HEADS.kernel)

@@ -8,11 +8,8 @@ from ttweave.canonical_ir import ops as ttir
 from ttweave.canonical_ir.types import Shape
 from ttweave.device_ir import ops
 from ttweave.device_ir.program import FLOAT32, MAX_RANK, TILE, Spec, Tensor, tiles
-from ttweave.device_ir.region import Operation
 from ttweave.kernels.digits import View, digits_launch, tile_reader, whole, window_reader
-from ttweave.kernels.products import Product, product_launch
-from ttweave.kernels.vector_ops import FLOAT
-from ttweave.lowering.legalize.activations import GELU_FORMS
+from ttweave.kernels.products import Product, activation_op, product_launch
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.matrices import batched, rows_shape
 from ttweave.lowering.selection.table import selects
@@ -32,7 +29,9 @@ def by_digits(e: Emitter, node: Value) -> Tensor:
     inputs = [*_split(e, *views[0], is_across=True), *_split(e, *views[1], is_across=transposed)]
     inputs += [e.need(row, row.shape) for row in bias]
     left, right = (view.shape for _, view in views)
-    product = Product(left, right, transposed, bool(bias), activation_of(node), e.digits)
+    product = Product(
+        left, right, transposed, bool(bias), activation_op(node.attrs.get("activation")), e.digits
+    )
     launch = product_launch(product, e.chip)
     return e.emit(ops.GENERIC, inputs, Spec(product.shape, FLOAT32), program=launch)
 
@@ -40,12 +39,6 @@ def by_digits(e: Emitter, node: Value) -> Tensor:
 @selects(ops.WINDOWS)
 def windows(_e: Emitter, _node: Value) -> None:
     """Its matmul reads the image."""
-
-
-def activation_of(node: Value) -> Operation | None:
-    if (name := node.attrs.get("activation")) in GELU_FORMS:
-        return Operation(ttir.GELU.name, FLOAT, (), (("approximate", GELU_FORMS[name]),))
-    return Operation(name, FLOAT) if name else None
 
 
 def _split(e: Emitter, x: Tensor, view: View, *, is_across: bool) -> list[Tensor]:

@@ -10,11 +10,11 @@ from ttweave.device_ir import ops
 from ttweave.device_ir.program import BFLOAT16, DRAM, HOST, ROWS, TILE, Instruction, Spec, Tensor
 from ttweave.kernels.depthwise import Filter, depthwise_launch
 from ttweave.kernels.pixels import CHANNELS_LAST, MOST_CHANNELS, pixels_launch, sharded_pixels
+from ttweave.kernels.products import activation_op
 from ttweave.lowering.legalize.activations import ACTIVATED
 from ttweave.lowering.selection.forms import Emitter
 from ttweave.lowering.selection.generated import as_held
 from ttweave.lowering.selection.movement import as_rows
-from ttweave.lowering.selection.products import activation_of
 from ttweave.lowering.selection.table import ACCUMULATING, selects
 
 CONV_BLOCK_ROWS = TILE  # left to itself, a shallow convolution takes most of L1 for one block
@@ -68,7 +68,7 @@ def _depthwise(e: Emitter, node: Value, own: Filter) -> Tensor:
         e.emit(ops.PERMUTE, [filters], gains, permutation=(1, 0)),
         *map(e.need, bias),
     ]
-    launch = depthwise_launch(own, bool(bias), activation_of(node), e.chip)
+    launch = depthwise_launch(own, bool(bias), activation_op(node.attrs.get("activation")), e.chip)
     return e.emit(ops.GENERIC, inputs, Spec((1, 1, *as_rows(node)), BFLOAT16), program=launch)
 
 

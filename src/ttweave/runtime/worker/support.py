@@ -115,7 +115,7 @@ class Launch:
             for index, (buffer, n) in enumerate(zip(self.buffers, self.shards, strict=True))
         ]
         ttnn.generic_op(tensors, ttnn.ProgramDescriptor(kernels, self.semaphores, buffers))
-        return results if len(results) > 1 else results[0]
+        return results[0] if len(results) == 1 else results
 
 
 def require_chip(device: Any, arch: str, columns: int, rows: int) -> None:
