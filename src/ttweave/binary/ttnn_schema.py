@@ -48,11 +48,10 @@ union OpType: AllGatherOp=3 AllReduceOp=5 AssignOp=10 BitcastConvertOp=13 BeginT
   EltwiseBinaryOp=36 EltwiseTernaryWhereOp=38 EltwiseUnaryCompositeOp EltwiseUnaryOp EmbeddingOp=42
   EmptyOp EndTraceCaptureOp ExecuteTraceOp FromDeviceOp=48 FullOp FuncCallOp GatherOp GenericOp
   GetDeviceOp LayerNormOp=57 LinearOp=60 LoadCachedOp MatmulOp MeshPartitionOp=65 CumSumOp=71
-  PadOp=75 PagedUpdateCacheOp=79 PermuteOp Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp
-  ReductionArgMaxOp=89 ReductionOp ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp
-  ScaledDotProductAttentionOp=99 ScatterOp=102 SliceOp=106 SoftmaxOp
-  SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp TypecastOp=114 UpdateCacheOp
-  WriteTensorOp=117 CopyOp=131
+  PadOp=75 PermuteOp=80 Pool2dOp=82 PrepareConv2dBiasOp PrepareConv2dWeightsOp ReductionArgMaxOp=89
+  ReductionOp ReduceScatterOp=92 RepeatOp=94 RMSNormOp=96 ReshapeOp ScaledDotProductAttentionOp=99
+  ScatterOp=102 SliceOp=106 SoftmaxOp SplitQueryKeyValueAndSplitHeadsOp=109 ToDeviceOp ToLayoutOp
+  TypecastOp=114 UpdateCacheOp WriteTensorOp=117 CopyOp=131
 struct Version: major:u16 minor:u16 patch:u32
 struct Dim2d: y:i32 x:i32
 struct ChipCoord: rack:u32 shelf:u32 y:u32 x:u32
@@ -177,7 +176,6 @@ table MeshPartitionOp: in:TensorRef out:TensorRef dim:i32 cluster_axis:u32?
 table CumSumOp: in:TensorRef out:TensorRef dim:i32 _ memcfg:MemoryConfig
 table PadOp: in:TensorRef out:TensorRef padding:[u32] value:f32 use_multicore:bool
   memcfg:MemoryConfig
-table PagedUpdateCacheOp: cache:TensorRef input:TensorRef update_index:TensorRef share_cache:bool
 table PermuteOp: in:TensorRef permutation:[i64] memory_config:MemoryConfig _ out:TensorRef
 table MaxPool2dExtraParams:
 table Pool2dOp: type:Pool2dOpType in:TensorRef out:TensorRef batch_size:u32 input_height:u32

@@ -5,6 +5,7 @@ from functools import reduce
 
 from ttweave.canonical_ir import Value, ops
 from ttweave.canonical_ir import builder as tt
+from ttweave.canonical_ir.collectives import may_vary
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.types import F64, I32
 from ttweave.device_ir import ops as ttnn
@@ -34,7 +35,8 @@ def whole_rows(node: Value) -> Value | None:
 @RULES.on(ttnn.WRITE_ROWS)
 def in_place(node: Value) -> Value | None:
     """If the result is the cache's next state, and nothing reads the old one. A call that fails
-    must leave state as it was, so the rows are dropped unless all assertions hold."""
+    must leave state as it was, so the rows are dropped unless all assertions hold. On a mesh, a
+    chip does not learn that another one's has failed."""
     cache, positions, rows = node.operands
     if node.attrs["in_place"] or cache.op is not ops.ARGUMENT or not alone(cache) or rows is cache:
         return None
@@ -43,7 +45,7 @@ def in_place(node: Value) -> Value | None:
         return None
     claims = [root.operands[0] for root in node.graph.roots if root.op in (ops.ASSERT, LATE_CHECK)]
     if claims:
-        if node in post_order(claims):
+        if node in post_order(claims) or any(map(may_vary, claims)):
             return None
         holds = reduce(
             Value.__and__, [tt.all(tt.reshape(x, (1, -1)), 1, keep=True) for x in claims]
