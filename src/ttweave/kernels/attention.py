@@ -108,10 +108,10 @@ def _cycles(job: _Job, has_mask: bool, chip: Chip) -> Cycles:
     keys, turns = _key_tiles(job)[0], ceil_div(job.units, job.cores // job.team)
     steps, across = max(turns, keys / _CHUNK), job.depth + job.width
     quads = min(8, ceil_div(job.tokens, 4))
-    each_key = 70 * across + 110 + quads * (125 if has_mask else 100)
-    each_step = 450 + 130 * job.width + quads * (70 + 14 * job.width)
-    each_unit = 500 + 130 * job.width + quads * (70 + 14 * job.width)
-    merging = (job.team - 1) * (130 * (1 + job.width) + quads * (50 + 24 * job.width))
+    each_key = 50 * across + 100 + quads * (92 if has_mask else 80)
+    each_step = 450 + 130 * job.width + quads * (50 + 10 * job.width)
+    each_unit = 300 + 130 * job.width + quads * (30 + 10 * job.width)
+    merging = (job.team - 1) * (150 * (1 + job.width) + quads * (30 + 14 * job.width))
     working = job.height * (keys * each_key + steps * each_step + turns * each_unit) + merging
     sent = (job.team - 1) * (1 + job.width) * ACCUMULATOR
     return Cycles(

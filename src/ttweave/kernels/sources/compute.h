@@ -14,7 +14,7 @@ constexpr bool mixes_widths = $mixes_widths;
 // Three threads run this source: one unpacks, one does the arithmetic, and one packs.
 #ifdef TRISC_MATH
 #define VECTOR sfpi_inline
-#define EACH_OF_QUAD(v) _Pragma("GCC unroll 4") for (int v = 0; v < 10; v += v == 1 ? 7 : 1)
+#define EACH_OF_QUAD(v) _Pragma("GCC unroll 4") for (int n = 0; n < 4; ++n) if (const int v = n % 2 + n / 2 * 8; true)
 #define VECTORS_AT(tile, ...) { _llk_math_eltwise_sfpu_start_(tile); __VA_ARGS__; _llk_math_eltwise_sfpu_done_(); }
 namespace weave {
 using namespace sfpi;
