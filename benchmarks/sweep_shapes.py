@@ -45,7 +45,13 @@ def attention(w, x, head, causal):
 
 
 def norms(w, x, y):
-    return layer_norm(w, x), rms_norm(w, y), jax.nn.softmax(x), layer_norm(w, y)
+    """Matmuls use the results, since a norm that is returned would be widened to keep its NaNs."""
+    return dense(w, layer_norm(w, x), 32, False), dense(w, rms_norm(w, y), 32, False)
+
+
+def gated(w, x, inner):
+    h = jax.nn.silu(dense(w, x, inner, False)) * dense(w, x, inner, False)
+    return x + dense(w, h, x.shape[-1], False)
 
 
 def regions(_, x, y):
@@ -95,6 +101,8 @@ SHAPES = {name: blocks.BLOCKS[name] for name in SHARED} | {
     "short attention": (partial(attention, head=64, causal=False), [half(2, 150, 3 * 512)]),
     "causal attention": (partial(attention, head=128, causal=True), [half(1, 256, 3 * 1024)]),
     "long attention": (partial(attention, head=64, causal=False), [half(1, 640, 3 * 256)]),
+    "gated, for a few tokens": (partial(gated, inner=2816), [half(4, 1024)]),
+    "gated, for a prompt": (partial(gated, inner=1280), [half(700, 448)]),
     "norms": (norms, [half(2400, 320), half(64, 1280)]),
 }
 
