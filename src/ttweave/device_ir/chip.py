@@ -19,6 +19,7 @@ from ttweave.device_ir.program import (
 # Bytes a cycle from all DRAM channels: the published bandwidth over the published clock.
 _DRAM_RATE = {"Blackhole": 512 / 1.35, "Wormhole_b0": 288 / 1.0}
 _NOC_RATE = {"Blackhole": 64, "Wormhole_b0": 32}
+_CHANNELS = {"Blackhole": 8, "Wormhole_b0": 12}  # of DRAM
 _HERTZ = {"Blackhole": 1.35e9, "Wormhole_b0": 1e9}
 
 CYCLES_PER_TILE = {"HiFi2": 32, "HiFi4": 64}
@@ -34,13 +35,22 @@ class Chip(NamedTuple):
     dram_rate: float
     link_rate: int
     hertz: float
+    channels: int
 
     @classmethod
     def of(cls, system: dict[str, Any]) -> Chip:
         chip = system["chip_descs"][0]
         grid, arch = chip["grid_size"], chip["arch"]
         l1 = chip["l1_size"] - chip["l1_unreserved_base"] - L1_SMALL_RESERVE
-        return cls(grid["x"], grid["y"], l1, _DRAM_RATE[arch], _NOC_RATE[arch], _HERTZ[arch])
+        return cls(
+            grid["x"],
+            grid["y"],
+            l1,
+            _DRAM_RATE[arch],
+            _NOC_RATE[arch],
+            _HERTZ[arch],
+            _CHANNELS[arch],
+        )
 
     @property
     def cores(self) -> int:

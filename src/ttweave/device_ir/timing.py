@@ -50,12 +50,14 @@ def with_traffic(
     own: Cycles, chip: Chip, specs: Iterable[Spec], passes: Sequence[float] = ()
 ) -> Cycles:
     """Adds the other ends of a core's transfers: DRAM, or the cores that hold an interleaved
-    tensor's pages. `passes` say how much of each tensor is moved, which by default is all, once."""
+    tensor's pages. `passes` say how much of each tensor is moved, which by default is all, once.
+    Each tensor's pages start in the first channel of DRAM, which is therefore the busiest."""
     in_dram = in_l1 = 0.0
     for index, spec in enumerate(specs):
         size = spec.bytes * (passes[index] if index < len(passes) else 1)
         if spec.memory == DRAM:
-            in_dram += size
+            pages = math.prod(spec.grid) if spec.tiled else spec.grid[0]
+            in_dram += size * ceil_div(pages, chip.channels) * chip.channels / pages
         elif spec.memory == L1 and not spec.shards:
             in_l1 += size
     noc = own.noc + in_l1 / chip.cores / chip.link_rate
@@ -98,7 +100,9 @@ def by_bands(*, movers: float, working: float = 0) -> Timing:
         own = ceil_div(x.grid[0], chip.cores) * x.grid[1]
         noc = 2 * own * tile_bytes(x.storage) / chip.link_rate
         cycles = Cycles(movers=STARTUP + own * movers, threads=STARTUP + own * working, noc=noc)
-        return [with_traffic(cycles, chip, step.specs)]
+        readers = min(x.grid[0], chip.cores)  # each of which reads all of a weight
+        passes = [1 if spec.grid == x.grid else readers for spec in step.specs[:-1]]
+        return [with_traffic(cycles, chip, step.specs, passes)]
 
     return timing
 

@@ -115,7 +115,7 @@ def _cycles(job: _Job, has_mask: bool, chip: Chip) -> Cycles:
     working = job.height * (keys * each_key + steps * each_step + turns * each_unit) + merging
     sent = (job.team - 1) * (1 + job.width) * ACCUMULATOR
     return Cycles(
-        threads=400 + working,
+        threads=1000 + 1.1 * working,
         movers=600 + keys * (50 * across + 200 * has_mask),
         noc=((keys + turns * job.height) * across * _TILE_BYTES + sent) / chip.link_rate,
     )

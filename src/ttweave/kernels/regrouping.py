@@ -7,7 +7,8 @@ from functools import lru_cache
 from ttweave.canonical_ir import ops
 from ttweave.device_ir.chip import Chip, ceil_div, tile_bytes
 from ttweave.device_ir.launch import Launch
-from ttweave.device_ir.program import BFLOAT16, FLOAT32, HOST, STORAGES, TILE, Spec, tiles
+from ttweave.device_ir.ops.movement_time import is_free_reshape
+from ttweave.device_ir.program import BFLOAT16, FLOAT32, HOST, MAX_RANK, STORAGES, TILE, Spec, tiles
 from ttweave.device_ir.region import Operation, Region
 from ttweave.kernels.workers import Work, launch, most_workers
 
@@ -45,6 +46,8 @@ def regroups_faster(x: Spec, result: Spec, chip: Chip) -> bool:
     """Whether the kernel can do the reshape, and saves enough over TT-NN's to be worth a build."""
     if not x.tiled or x.shards or x.memory == HOST or x.storage not in (BFLOAT16, FLOAT32):
         return False
-    if min(len(x.shape), len(result.shape)) < 2 or x.shape[-1] != result.shape[-1]:
+    if not all(2 <= len(spec.shape) <= MAX_RANK for spec in (x, result)):
         return False
-    return x.bytes != result.bytes and math.prod(x.grid) > 32
+    if x.shape[-1] != result.shape[-1]:
+        return False
+    return not is_free_reshape(x, result) and math.prod(x.grid) > 32

@@ -10,7 +10,7 @@ from ttweave.device_ir.timing import STARTUP, Cycles, with_traffic
 
 UNFUSED_ACTIVATION = "gelu_tanh"
 """The format can name it only as a string, and TT-NN then runs it as a program of its own."""
-ACTIVATION_CYCLES = {"relu6": 340, "silu": 420, "gelu": 2800, UNFUSED_ACTIVATION: 1350}
+ACTIVATION_CYCLES = {"relu6": 430, "silu": 1680, "gelu": 2800, UNFUSED_ACTIVATION: 1350}
 """For each tile. The packer applies a relu for nothing."""
 _REGISTER_TILES = 4  # of float32 results
 _HANDSHAKE = 200  # cycles to hand a step round by multicast, which the simulator cannot count
@@ -77,8 +77,7 @@ def with_weight(product: Product, tiling: Tiling, chip: Chip) -> Cycles:
 
     multiplying = results * inner * CYCLES_PER_TILE[fidelity]
     multiplying += parts * (3 * inner + 8 * steps) + 16 * results * has_bias
-    # The packing thread runs gelu, beside the next block's products. The others follow them.
-    tensix = max(multiplying, finishing) if activation == "gelu" else multiplying + finishing
+    tensix = max(multiplying, finishing)  # the packer's pipe runs the activation
     threads = 2 * STARTUP + parts * (13 * inner + 70 * steps) + results * (35 + 12 * steps)
     if activation == "gelu":
         threads = max(threads, 3 * STARTUP + 70 * parts * steps + finishing)

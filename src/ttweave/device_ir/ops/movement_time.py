@@ -52,10 +52,16 @@ def relaying(step: Instruction, chip: Chip) -> list[Cycles]:
     return [_tilizing(result, chip) if result.tiled else _untilizing(x._replace(tiled=True), chip)]
 
 
+def is_free_reshape(x: Spec, result: Spec) -> bool:
+    """Whether each element stays at its address."""
+    (above, before), (below, after) = _matrix(x), _matrix(result)
+    return before == after and (not x.tiled or above == below or above % TILE == below % TILE == 0)
+
+
 def reshaping(step: Instruction, chip: Chip) -> list[Cycles]:
     """In tiles, it copies each run of elements that lies in one row of a face on both sides."""
     x, result = step.specs
-    if step.op.is_view(step):
+    if is_free_reshape(x, result):
         return []
     if not x.tiled:
         return [moving(max(x.grid[0], result.grid[0]), 85, chip, x, result)]

@@ -108,7 +108,7 @@ LAYER_NORM = DeviceOp(
     call=_norm_call("layer_norm", "weight", "bias"),
     evaluate=_normalised(ttir.LAYER_NORM),
     scratch=_whole_rows(10),
-    cycles=by_bands(movers=100, working=400),
+    cycles=by_bands(movers=200, working=330),
 )
 RMS_NORM = DeviceOp(
     "rms_norm",

@@ -20,8 +20,10 @@ from ttweave.device_ir.op import (
     Trait,
     kernel_like,
 )
+from ttweave.device_ir.ops.movement_time import moving
 from ttweave.device_ir.program import INT32, TILE, Instruction, tiles
 from ttweave.device_ir.spellings import optional_operands
+from ttweave.device_ir.timing import by_bands
 
 ATTENTION_REACH = 8 * TILE
 """The most keys for which the kernel is about as good as bfloat16's rounding. It holds scores and
@@ -134,6 +136,7 @@ SPLIT_HEADS = DeviceOp(
     kernel=_SPLIT_HEADS,
     call=lambda c: c(f"transformer.{_SPLIT}", *c.inputs, **c.named(*c.attrs)),
     evaluate=through_core(like(_SPLIT_HEADS)),
+    cycles=by_bands(movers=52),
     scratch=streaming,
 )
 
@@ -155,6 +158,9 @@ CONCAT_HEADS = DeviceOp(
     kernel=_CONCAT_HEADS,
     call=plain("transformer.concatenate_heads"),
     evaluate=through_core(like(_CONCAT_HEADS)),
+    cycles=lambda step, chip: [
+        moving(step.specs[1].grid[0], 55 * step.specs[1].grid[1], chip, *step.specs)
+    ],
     scratch=by_rows(2),
 )
 
