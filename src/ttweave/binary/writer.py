@@ -76,7 +76,8 @@ class _Writer:
     def vector(self, element: str, items: Sequence[Any]) -> int:
         schema, count = self.schema, len(items)
         if element in schema.tables:
-            positions = [self.table(element, item) for item in items]
+            known = self.written.get
+            positions = [known(id(item)) or self.table(element, item) for item in items]
             start = self.size + 4 * count
             offsets = [start - 4 * i - position for i, position in enumerate(positions)]
             return self.put(struct.pack(f"<{count + 1}I", count, *offsets))

@@ -205,6 +205,9 @@ class Graph:
         """Each place where the source computes with numbers that may follow from its sizes, and
         those numbers. It is None unless the frontend has looked for them."""
         self._names: set[str] = set()
+        # Layers repeat their types and their work on constants, so each is worked out once.
+        self._types: dict[tuple[object, ...], Any] = {}
+        self._folded: dict[tuple[object, ...], Value] = {}
 
     def argument(
         self, name: str, type: TensorType, role: Role = Role.INPUT, data: Array | None = None
@@ -238,8 +241,11 @@ class Graph:
 
     def constant(self, data: Any, dtype: DType | None = None) -> Value:
         """A constant. Axes along which it repeats are stored once, behind a broadcast."""
-        with np.errstate(over="ignore"):
-            array = np.asarray(data, dtype.numpy if dtype else None)
+        if dtype is None:
+            array = np.asarray(data)
+        else:
+            with np.errstate(over="ignore"):
+                array = np.asarray(data, dtype.numpy)
         compact = _without_repeats(array) if array.size > 1 else array
         value = self.apply(ops.CONSTANT, (), {"value": Dense(compact)})
         if compact.shape == array.shape:
@@ -264,18 +270,28 @@ class Graph:
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: dict[str, Any]) -> Value:
         """The value of `op` on these operands: an existing node, a constant, or a new node."""
-        key = (op, op.attr_values(attrs), *operands)
-        if (found := self.table.get(key)) is not None:
+        settings, table = op.attr_values(attrs), self.table
+        if (found := table.get(key := (op, settings, *operands))) is not None:
             return found
-        result = op.infer(*[operand.type for operand in operands], **attrs)
-        if op.pure and operands and (folded := self.fold(op, operands, attrs, result)):
-            if self.size_uses is not None and _counts_elements(op):
-                self.size_uses.append((self.location, tuple([x.shape for x in operands])))
-            return folded
+        types = [operand.type for operand in operands]
+        if (result := self._types.get(signature := (op, settings, *types))) is None:
+            result = op.infer(*types, **attrs)
+            if operands:
+                self._types[signature] = result
+        if op.pure and operands:
+            folded = self._folded.get(key)
+            if folded is None or table.get(folded.key or ()) is not folded:  # it may have gone
+                folded = self.fold(op, operands, attrs, result)
+            if folded is not None:
+                if folded.op is ops.CONSTANT:
+                    self._folded[key] = folded
+                if self.size_uses is not None and _counts_elements(op):
+                    self.size_uses.append((self.location, tuple([x.shape for x in operands])))
+                return folded
         value = Value(self, op, operands, attrs, result)
         if op.pure:
             value.key = key
-            self.table[key] = value
+            table[key] = value
         else:
             self.roots.append(value)
         self.fresh.append(value)
@@ -289,7 +305,10 @@ class Graph:
             return None
         if not result.size:
             return self.constant(np.empty(result.shape, result.dtype.numpy))
-        if op is ops.BROADCAST and operands[0].op is ops.CONSTANT:
+        first = operands[0]
+        if op is ops.BROADCAST and first.op is ops.CONSTANT:
+            return None
+        if op is not ops.RESULT and first.op not in _MAY_BE_KNOWN and first.type.size:
             return None
         if op is ops.RESULT:
             parent = operands[0]
@@ -380,6 +399,9 @@ def number(value: float, dtype: DType) -> Array:
         return np.array(float(value) if dtype.is_float else int(value), dtype.numpy)
 
 
+_MAY_BE_KNOWN = (ops.CONSTANT, ops.BROADCAST)
+
+
 def _counts_elements(op: Op) -> bool:
     """Whether the sizes of operands that hold one number throughout can show in its values."""
     return op in (ops.CONCAT, ops.PAD) or not (op.elementwise or op.moves)
@@ -395,7 +417,7 @@ def _constant_arrays(op: Op, operands: Sequence[Value]) -> list[Array] | None:
             array = np.empty(source.shape, source.dtype.numpy)
         else:
             return None
-        if not op.elementwise:
+        if not op.elementwise and array.shape != operand.shape:
             array = np.broadcast_to(array, operand.shape)
         if array.size > FOLD_LIMIT and op is not ops.BROADCAST:
             return None

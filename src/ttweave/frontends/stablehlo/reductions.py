@@ -7,17 +7,17 @@ whole tensors instead.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ttweave.canonical_ir import Value, ops, splat
+from ttweave.canonical_ir import Graph, Value, ops, splat
 from ttweave.canonical_ir import builder as tt
 from ttweave.canonical_ir.evaluation import compute
 from ttweave.canonical_ir.graph import post_order
 from ttweave.canonical_ir.op import Op
-from ttweave.canonical_ir.types import BOOL, I32, Array, Shape
+from ttweave.canonical_ir.types import BOOL, I32, Array, DType, Shape
 from ttweave.frontends.decompositions.pooling import max_pool, sum_pool
 from ttweave.frontends.decompositions.products import all_taps
 from ttweave.frontends.decompositions.windows import Pool, Window
@@ -44,8 +44,13 @@ def _monoid(site: Site) -> Op | None:
     return result.op if plain else None
 
 
+@cache
+def _identity(op: Op, dtype: DType) -> object:
+    return splat(_REDUCTIONS[op](tt.full(Graph(), (0,), 0, dtype)))
+
+
 def _is_identity(op: Op, init: Value) -> bool:
-    return bool(splat(init) == splat(_REDUCTIONS[op](tt.full(init.graph, (0,), 0, init.dtype))))
+    return bool(splat(init) == _identity(op, init.dtype))
 
 
 def _split(site: Site, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
