@@ -33,10 +33,16 @@ SIZES = {
 
 def compiled(kind: str, layers: int, vocabulary: int):
     config = AutoConfig.for_model(
-        kind, num_hidden_layers=layers, vocab_size=vocabulary, tie_word_embeddings=True, **SIZES[kind]
+        kind,
+        num_hidden_layers=layers,
+        vocab_size=vocabulary,
+        tie_word_embeddings=True,
+        **SIZES[kind],
     )
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    for vector in (weight for weight in model.parameters() if weight.ndim == 1):
+        vector.data.uniform_(0.5, 1.5)  # a norm's weight of ones would be folded away
     return model, compile_model(model, Request.of(context=CONTEXT, chunk=1, precision="bf16"))
 
 

@@ -279,3 +279,15 @@ def test_a_cache_that_cannot_be_expressed(kind, message):
 @pytest.mark.slow
 def test_every_causal_architecture():
     subprocess.run([sys.executable, Path(__file__).with_name("sweep.py")], check=True)
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "gemma3_text"])
+def test_a_bfloat16_layer_takes_at_most_14_calls(kind):
+    def calls(layers):
+        model = toy(
+            kind, head_dim=64, num_hidden_layers=layers, layer_types=["full_attention"] * layers
+        )
+        generator = ttweave.TextGenerator(model, precision="bf16", context=64, chunk=1)
+        return len(generator._bundle.binary.module.programs["decode"].work)
+
+    assert calls(2) - calls(1) <= 14

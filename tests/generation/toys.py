@@ -95,6 +95,8 @@ def toy(kind, task=transformers.AutoModelForCausalLM, **changes):
         for name, weight in model.named_parameters():
             if weight.ndim > 1 and "A_log" not in name:
                 weight.normal_(0, 0.3 if "conv" in name else 0.08)
+            else:  # a norm's weight of ones would be folded away
+                weight.add_(0.1 * torch.randn_like(weight))
     model.generation_config = transformers.GenerationConfig(pad_token_id=0)
     return model
 

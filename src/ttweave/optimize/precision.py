@@ -37,6 +37,16 @@ def _narrow_mask(mask: Value) -> Value:
     return _narrow(tt.maximum(mask, float(BF16.finfo.min)) if mask.dtype is F32 else mask)
 
 
+def _is_widened_norm(node: Value) -> bool:
+    """A model in bfloat16 may still compute a norm, with its weight, in float32."""
+    if node.op is not ops.RMS_NORM:
+        return False
+    x = node.operands[0]
+    while x.op in (ops.RESHAPE, ops.PERMUTE):
+        (x,) = x.operands
+    return x.op is ops.TYPECAST and x.operands[0].dtype is BF16
+
+
 def in_bfloat16(graph: Graph) -> Graph:
     def convert(node: Value, operands: list[Value]) -> Value:
         op, attrs = node.op, node.attrs
@@ -46,7 +56,7 @@ def in_bfloat16(graph: Graph) -> Graph:
         if not op.pure or op is ops.BITCAST:
             return op(*(tt.cast(new, old.dtype) for old, new in pairs), **attrs)
         narrowed = any(new.dtype is not old.dtype for old, new in pairs)
-        if node.static or not (narrowed or op in _HEAVY):
+        if node.static or not (narrowed or op in _HEAVY or _is_widened_norm(node)):
             return op(*operands, **attrs)
         if op is ops.TYPECAST:
             return operands[0] if node.dtype.is_float else tt.cast(operands[0], node.dtype)

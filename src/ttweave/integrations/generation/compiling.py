@@ -25,12 +25,15 @@ def compile_model(model: Any, request: Request) -> Bundle:
         raise CompileError(f"a {type(model).__name__} is no model of transformers that generates")
     request.progress("tracing")
     try:
-        own = _twin(model, narrow=request.narrows)
+        reference = _twin(model, narrow=request.narrows)
+        own = _twin(reference, narrow=False)
+        own.set_attn_implementation("eager")  # sdpa adds work for a query that sees no key
+        own.set_experts_implementation("batched_mm")  # the others' shapes depend on the routing
         context = _context(own.config.get_text_config(decoder=True), request.context)
         source = _source(own, request.batch_size, context)
         steps = Steps(own, request.batch_size, context, request.chunk, source)
         programs = steps.record()
-        require_same_logits(steps, programs)
+        require_same_logits(steps, programs, reference)
         require_masked_windows(steps, programs)
     except CompileError as error:
         raise _refusal(model, str(error)) from error
@@ -62,9 +65,8 @@ def _twin(model: Any, *, narrow: bool) -> Any:
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             shared[id(tensor)] = torch.nn.Parameter(narrowed) if is_parameter else narrowed
     twin = copy.deepcopy(model, shared).eval()
-    if twin.config._attn_implementation not in ("eager", "sdpa"):
+    if twin.config._attn_implementation not in ("eager", "sdpa"):  # the others need a GPU
         twin.set_attn_implementation("eager")
-    twin.set_experts_implementation("batched_mm")  # the others' shapes depend on the routing
     return twin
 
 

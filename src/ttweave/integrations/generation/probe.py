@@ -44,7 +44,8 @@ class _InTorch:
             self.state[name].copy_(torch.tensor(array))
 
 
-def require_same_logits(steps: Steps, programs: Mapping[str, Program]) -> None:
+def require_same_logits(steps: Steps, programs: Mapping[str, Program], reference: Any) -> None:
+    """`reference` is a copy of the model as it came, and loses its generation config."""
     capacity, random = steps.capacity, np.random.default_rng(0)
     length = min(_PROMPT, capacity.context - 1)
     new = min(_NEW, capacity.context - length)
@@ -63,7 +64,7 @@ def require_same_logits(steps: Steps, programs: Mapping[str, Program]) -> None:
                 given["attention_mask"] = given["attention_mask"][:, ::-1].copy()
                 decoder.encode(prompts, mask[:, ::-1])
             given["decoder_input_ids"], starts = prompts, starts * 0
-        expected = _generated(steps.model, given, new)
+        expected = _generated(reference, given, new)
         decoder.read(prompts, starts)
         for index, theirs in enumerate(expected.logits):
             decoder.step(expected.sequences[:, length - 1 + index].numpy(), "sample")
