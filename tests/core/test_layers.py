@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from jax import lax
 from support import assert_same_bits, kernels, sample, ttnn_ops, with_specials, writes_in_place
 
@@ -231,3 +233,35 @@ def test_a_gated_block_is_two_programs(shape, inner, activation, has_bias, preci
     executable = assert_near(function, *arrays, device=device, **options)
     assert kernels(executable)["dense"] == 2
     assert kernels(executable).keys() <= {"dense", "generic"}  # single tokens are regrouped
+
+
+@settings(max_examples=12)
+@given(st.data())
+def test_any_spelling_of_a_layer_is_right(data):
+    """Sizes of 1 and equal sizes make a layout ambiguous, and a shown value has another reader."""
+
+    def choose(*options):
+        return data.draw(st.sampled_from(options))
+
+    batch, tokens, size = choose(1, 2), choose(1, 2, 4, 35), choose(32, 64)
+    counts = choose((1, 1, 1), (2, 2, 2), (4, 2, 2), (4, 1, 1))
+    widths, shown = [count * size for count in counts], choose(*range(5))
+    is_merged, turns, gain = choose(False, True), choose("", "before", "after"), choose(0, 1)
+    w, past = weight(64, sum(widths), seed=1), halves((batch, counts[1], 3, size))
+    cuts = np.cumsum(widths)[:2]
+
+    def function(x, cos, sin):
+        parts = jnp.split(x @ w, cuts, -1) if is_merged else [x @ p for p in np.split(w, cuts, 1)]
+        q, k, v = (part.reshape(batch, tokens, -1, size) for part in parts)
+        seen = [parts[0], k]
+        q, k = (rms_norm(y, past[0][0, 0, 0]) if gain else y for y in (q, k))
+        if turns == "before":
+            q, k = (rotate(y, cos[:, :, None], sin[:, :, None]) for y in (q, k))
+        q, k, v = (y.swapaxes(1, 2) for y in (q, k, v))
+        if turns == "after":
+            q, k = (rotate(y, cos[:, None], sin[:, None]) for y in (q, k))
+        result = attend(q, *(jnp.concatenate([*past, y], 2) for y in (k, v)))
+        return result.swapaxes(1, 2).reshape(batch, tokens, -1), [*seen, q, v, result][shown]
+
+    x, angles = halves((batch, tokens, 64), (choose(1, batch), tokens, size))
+    assert_near(function, x, np.cos(angles), np.sin(angles), device="host", tolerance=0.03)
