@@ -46,7 +46,7 @@ def calls(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma3_text", "mamba"])
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text", "llama4_text", "mamba"])
 def test_rows_of_different_lengths_past_a_window(kind, device):
     new = 2 * WINDOW if device == "host" else 3
     assert_same(*pair(kind, device), **prompts(11, 1, 6), max_new_tokens=new)

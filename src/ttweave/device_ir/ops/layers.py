@@ -97,6 +97,7 @@ NORM = Op("kernel.norm", lambda x, *_, **__: x, _normalised, {"centres": "", "ep
 
 def _with_rows(target: Array, positions: Array, rows: Array, in_place: bool) -> Array:
     target = target if in_place else target.copy()
+    positions = positions.reshape(-1, rows.shape[2])  # they may be held with more axes
     for batch, own in enumerate(np.broadcast_to(positions, (len(target), rows.shape[2]))):
         inside = (own >= 0) & (own < target.shape[2])
         target[batch][:, own[inside]] = rows[batch][:, inside]
