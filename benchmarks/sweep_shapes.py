@@ -80,7 +80,7 @@ GELU, SILU, RELU, RELU6 = (
     partial(jax.nn.gelu, approximate=False),
     *(jax.nn.silu, jax.nn.relu, jax.nn.relu6),
 )
-SHARED = ["resnet_blocks", "resnet_stem"]
+SHARED = ["resnet_blocks", "resnet_stem", "next_token", "top_tokens"]
 SHAPES = {name: blocks.BLOCKS[name] for name in SHARED} | {
     "matmuls of few rows": _matmuls((2, 640), (3200, 0, SILU), (704, 0, None), (96, 1, None)),
     "matmuls of some rows": _matmuls((160, 512), (2560, 1, GELU), (640, 1, None), (1280, 0, SILU)),

@@ -32,14 +32,14 @@ def rank_launch(
         team, chunk = ceil_div(width, segment), min(segment, _READ_AT_ONCE)
         kept = count * (1 + math.log(max(1, segment / count)))  # of elements in random order
         merging = (team - 1).bit_length() * (250 + 40 * count)
-        selecting = 9 * segment + 43 * kept * (count.bit_length() + 1) + merging
+        selecting = 5.5 * segment + 43 * kept * (count.bit_length() + 1) + merging
         work = Work(
             ("order.h", "entries.h", "select.cpp"),
             min(rows * team, most_workers(chip)),
             [*shared, team, segment, chunk],
             [2 * count] * 4 + [chunk],
             counters=1,
-            instructions=turns(rows * team, chip) * selecting,
+            instructions=1700 + turns(rows * team, chip) * selecting,
         )
         return launch(work, Region((dtype,), (ranked,), (1,)), [x, result], chip), [result]
     chunk = chunk_size(width, rows, _MOST_ENTRIES, chip, _SHORTEST_PART)
