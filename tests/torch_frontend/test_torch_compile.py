@@ -76,6 +76,7 @@ def test_a_plain_graph_needs_no_aot_autograd(monkeypatch):
     theirs = copy.deepcopy(ours)
 
     def step(model, cache, x):
+        torch._C._log_api_usage_once("a step")  # as making a module does
         cache[1:] += model(x)
         return cache, (cache * 2).t()
 

@@ -80,7 +80,8 @@ def _is_plain_graph(graph: Any) -> bool:
         sizes = getattr(node.meta.get("example_value"), "shape", ())
         if any(isinstance(size, torch.SymInt) for size in sizes):
             return False
-        if node.op == "call_function" and (
+        is_call = node.op == "call_function" and node.target is not torch._C._log_api_usage_once
+        if is_call and (
             isinstance(node.target, torch._ops.HigherOrderOperator)
             or getattr(node.target, "__module__", None) in _CHANGING_MODES
             or "print" in str(node.target)
