@@ -18,6 +18,12 @@ how_to_install() {
   echo "Install it with \`uv python install $1\` or \`pyenv install $1\`, or put python$1 on PATH."
 }
 
+# pip_install FOLDER ARGUMENTS... installs packages. Compiling all their modules takes minutes, so that is
+# left to the first import, unless Python has been told not to keep what it compiles.
+pip_install() {
+  "$1/bin/pip" install --quiet --no-compile ${PYTHONDONTWRITEBYTECODE:+--compile} "${@:2}"
+}
+
 # make_environment FOLDER VERSION makes a virtual environment, unless that Python's is there.
 make_environment() {
   local python
@@ -42,5 +48,5 @@ install_project() {
     version=$newest
   fi
   make_environment "$venv" "$version"
-  "$venv/bin/pip" install --quiet --no-compile --editable ".[$1]"
+  pip_install "$venv" --editable ".[$1]"
 }
