@@ -65,7 +65,7 @@ def test_a_decoder_layer_is_what_an_expert_would_write():
         function = networks.decoder(jnp.bfloat16, layers)
         return kernels(ttweave.compile(function, sample((1, 32, 128), jnp.bfloat16)))
 
-    layer = {"norm": 2, "matmul": 1, "turned_heads": 1, "attend": 1, "dense": 3}
+    layer = {"norm": 2, "turned_heads": 1, "attend": 1, "dense": 4}
     assert count(3) - count(2) == layer
 
 

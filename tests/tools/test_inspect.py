@@ -25,9 +25,9 @@ def test_signature_counts_and_folded_layers(tmp_path):
         networks.decoder(jnp.bfloat16, 5), sample((1, 32, 128), jnp.bfloat16), tmp_path
     )
     assert "inputs: x: 1x32x128xbf16" in text
-    assert "kernel.attend(" in text
+    assert "5 generic attend" in text
     assert "in DRAM: the model returns it" in text
-    assert "this layer, 4 times" in page
+    assert "this layer, 5 times" in page
 
 
 def test_each_call_has_an_estimate_and_what_bounds_it(tmp_path):

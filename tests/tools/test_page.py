@@ -17,7 +17,7 @@ def test_layers_unfold_and_the_chart_leads_to_its_calls(tmp_path):
         assert page.locator(".call[id]").count() == calls
         assert shown.count() < calls / 2
 
-        attention = shown.filter(has_text="scaled_dot_product_attention").first
+        attention = shown.filter(has_text="generic attend").first
         assert "exponential" in attention.inner_text()
         assert attention.locator("circle").is_visible()
         assert page.evaluate(

@@ -152,6 +152,13 @@ class Instruction:
         return [tensor.spec for tensor in (*self.inputs, *self.outputs)]
 
     @property
+    def title(self) -> str:
+        """For reports. A kernel of our own for one job, such as `attend`, is named after it."""
+        steps = self.attrs["program"].region.operations if "program" in self.attrs else ()
+        kind, _, job = steps[-1].op.partition(".") if steps else ("", "", "")
+        return f"{self.op.name} {job}" if kind == "kernel" else self.op.name
+
+    @property
     def likeness(self) -> Hashable:
         """Equal for instructions that differ only in which tensors they have, as layers do."""
         return self.op, repr(self.attrs), *self.specs

@@ -16,6 +16,8 @@ from ttweave.optimize.driver import joined, substitute_all
 
 _CHEAP = 24  # cycles for each vector, of an op that may be computed more than once
 _SHORT_CHAIN = 2  # so many bfloat16 ops take less time on the matrix unit, and can stay on shards
+_HUGE, _PIECE = 1024, 32
+"""Each trial of a fit takes time in proportion to the group, so a huge one is cut up small."""
 
 
 class _Group:
@@ -87,6 +89,7 @@ def _groups(
 ) -> list[list[Value]]:
     """`costs` has the nodes that may be in a group. If `bounded`, each group fits one kernel."""
     domains, reduced = _domains(costs)
+    most = _PIECE if len(costs) > _HUGE else _HUGE
     depths: dict[Value, int] = {}
     groups: dict[Value, _Group] = {}
     for node in reversed(nodes):
@@ -109,7 +112,7 @@ def _groups(
             and (group.domain == domains[node] or (may_repeat and _broadcasts(node, group)))
             and (is_cheap or node in reduced or not group.reduces)
         ]
-        if len(joins) < len(targets) or (bounded and not _fit_together(node, joins, order)):
+        if len(joins) < len(targets) or (bounded and not _fit_together(node, joins, order, most)):
             joins = []
         group = max(joins, key=lambda g: len(g.members)) if joins else _Group(domains[node])
         for other in joins:
@@ -128,6 +131,6 @@ def _broadcasts(node: Value, group: _Group) -> bool:
     return all(own in (1, size) for own, size in zip(node.shape, group.domain, strict=True))
 
 
-def _fit_together(node: Value, groups: list[_Group], order: dict[Value, int]) -> bool:
+def _fit_together(node: Value, groups: list[_Group], order: dict[Value, int], most: int) -> bool:
     members = [node, *(member for group in groups for member in group.members)]
-    return Outline(sorted(members, key=order.__getitem__)).fits()
+    return len(members) <= most and Outline(sorted(members, key=order.__getitem__)).fits()

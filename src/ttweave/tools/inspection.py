@@ -55,7 +55,7 @@ class Inspection:
 
     @property
     def op_counts(self) -> Counter[str]:
-        return Counter(step.instruction.op.name for step in self.steps)
+        return Counter(step.instruction.title for step in self.steps)
 
     @cached_property
     def times(self) -> list[Time]:
@@ -147,7 +147,7 @@ class Inspection:
         shown = sorted(rows, key=lambda row: -row[1][1].seconds)[:count] if count else rows
         lines = [f"{'call':>5} {'estimate':>10}  {'bound by':15}  op"]
         for number, (step, time) in shown:
-            op, location = step.instruction.op.name, step.instruction.location
+            op, location = step.instruction.title, step.instruction.location
             lines.append(f"{number:5} {time!s:>10}  {time.bound:15}  {op}, from {location}")
         if rest := len(rows) - len(shown):
             lines.append(f"and {rest} shorter calls; --times lists them all")

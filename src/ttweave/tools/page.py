@@ -45,7 +45,7 @@ def _colour(instruction: Instruction) -> str:
 
 def _name(instruction: Instruction) -> str:
     """With the activation that runs inside it."""
-    return " + ".join(filter(None, [instruction.op.name, instruction.op.activation(instruction)]))
+    return " + ".join(filter(None, [instruction.title, instruction.op.activation(instruction)]))
 
 
 def _held(spec: Spec) -> str:
