@@ -18,6 +18,7 @@ from pathlib import Path
 
 import ttweave
 
+ROUNDS = 3
 ROW = "tensor<32x32xf32>"
 
 
@@ -89,17 +90,22 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def peer_seconds(peer, bench, model):
+    command = [peer, bench / "peer.py", model, model.parent, "0"]
+    report = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+    return json.loads(report.splitlines()[-1])["seconds"]
+
+
 def networks(peer, bench, folder, repeats):
+    """A shared machine has slow spells, so the two take turns, and each one's best turn counts."""
     table("Network", "ttweave -O2 (s)", "tt-mlir level 0 (s)", "Faster by")
     for name in json.loads((bench / "budgets.json").read_text())["models"]:
         model = folder / f"{name}.mlir"
-        report = subprocess.check_output(
-            [peer, bench / "peer.py", model, folder, "0"], stderr=subprocess.DEVNULL
-        )
-        ours, theirs = (
-            compile_seconds(model, repeats),
-            json.loads(report.splitlines()[-1])["seconds"],
-        )
+        rounds = [
+            (peer_seconds(peer, bench, model), compile_seconds(model, repeats))
+            for _ in range(ROUNDS)
+        ]
+        theirs, ours = map(min, zip(*rounds, strict=True))
         row(name, f"{ours:.3f}", f"{theirs:.2f}", f"{theirs / ours:.1f}x")
 
 
