@@ -13,7 +13,7 @@ from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Buffer, Kernel, La
 from ttweave.device_ir.program import BFLOAT16
 from ttweave.device_ir.region import Operation, Region
 from ttweave.device_ir.timing import Cycles
-from ttweave.kernels.text import filled, mover, share, source
+from ttweave.kernels.text import filled, mover, share
 from ttweave.kernels.vector_code import compute_source
 from ttweave.kernels.vector_ops import FLOAT, vector_op
 
@@ -86,13 +86,12 @@ def _cycles(f: Filter, lines: int, counts: Shape, activating: int, chip: Chip) -
 
 @cache
 def _sources(activation: Operation | None) -> dict[str, str]:
-    parts = {"tiles": source("tiles.h"), "faces": source("faces.h"), "job": source("depthwise.h")}
     code = vector_op(activation, FLOAT).code.format("x") if activation else "x"
     functions, own = [filled("activation.h", activated=code)], {"activates": bool(activation)}
     return {
-        READER: mover("depthwise_reader.cpp", **parts),
-        WRITER: mover("depthwise_writer.cpp", **parts),
-        COMPUTE: compute_source("depthwise_compute.cpp", functions, 1, (), parts | own),
+        READER: mover("depthwise_reader.cpp"),
+        WRITER: mover("depthwise_writer.cpp"),
+        COMPUTE: compute_source("depthwise_compute.cpp", functions, 1, None, own),
     }
 
 

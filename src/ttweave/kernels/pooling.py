@@ -4,8 +4,6 @@ pixels of the whole batch are the rows of one matrix. A unit of work is one imag
 
 from functools import cache, lru_cache
 
-import numpy as np
-
 from ttweave.canonical_ir import ops
 from ttweave.canonical_ir.op import Op
 from ttweave.canonical_ir.types import Shape
@@ -14,7 +12,7 @@ from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Buffer, Kernel, La
 from ttweave.device_ir.program import BFLOAT16, TILE, tiles
 from ttweave.device_ir.region import Operation, Region
 from ttweave.device_ir.timing import Cycles
-from ttweave.kernels.text import mover, share, source
+from ttweave.kernels.text import float_bits, mover, share, source
 from ttweave.kernels.vector_code import compute_source
 
 _BUFFERS = tuple(Buffer(BFLOAT16, tile_bytes(BFLOAT16), pages) for pages in (1, 16, 2))
@@ -22,11 +20,10 @@ _BUFFERS = tuple(Buffer(BFLOAT16, tile_bytes(BFLOAT16), pages) for pages in (1, 
 
 @cache
 def _sources() -> dict[str, str]:
-    parts = {"tiles": source("tiles.h").strip(), "segment": source("segment.h").strip()}
     return {
-        READER: mover("pooling_reader.cpp", **parts),
-        WRITER: mover("pooling_writer.cpp", **parts),
-        COMPUTE: compute_source("pooling_compute.cpp", [source("pooling.h")], 1, _BUFFERS, parts),
+        READER: mover("pooling_reader.cpp"),
+        WRITER: mover("pooling_writer.cpp"),
+        COMPUTE: compute_source("pooling_compute.cpp", [source("pooling.h")], 1, _BUFFERS, {}),
     }
 
 
@@ -35,8 +32,8 @@ def pooling_launch(op: Op, shape: Shape, chip: Chip) -> Launch:
     """The result has a row for each image."""
     images, pixels, channels = shape
     cores, dealt = share(units := images * tiles(channels), chip)
-    scale = np.float32(1 / pixels if op is ops.MEAN else 1).view(np.uint32)
-    arguments = *dealt, pixels, tiles(channels), int(scale)
+    scale = float_bits(1 / pixels if op is ops.MEAN else 1)
+    arguments = *dealt, pixels, tiles(channels), scale
     steps = (
         Operation(ops.RESHAPE.name, "f32", (0,), (("shape", shape),)),
         Operation(op.name, "f32", (1,), (("dim_arg", (1,)), ("keep_dim", False))),

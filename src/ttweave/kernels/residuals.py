@@ -9,7 +9,7 @@ from ttweave.device_ir.launch import COMPUTE, READER, WRITER, Buffer, Kernel, La
 from ttweave.device_ir.program import BFLOAT16, TILE, Spec
 from ttweave.device_ir.region import Operation, Region
 from ttweave.device_ir.timing import Cycles
-from ttweave.kernels.text import filled, mover, source
+from ttweave.kernels.text import filled, mover
 
 _STEPS = Operation(ops.ADD.name, "bf16", (0, 1)), Operation(ops.RELU.name, "bf16", (2,))
 _REGION = Region(("bf16", "bf16"), _STEPS, (3,))
@@ -18,11 +18,10 @@ _PAGES = 8
 
 @cache
 def _sources() -> dict[str, str]:
-    block, arguments = source("block.h").strip(), source("arguments.h").strip()
     return {
-        READER: mover("residual_mover.cpp", reads=True, block=block),
-        WRITER: mover("residual_mover.cpp", reads=False, block=block),
-        COMPUTE: filled("residual_compute.cpp", arguments=arguments, block=block),
+        READER: mover("residual_mover.cpp", reads=True),
+        WRITER: mover("residual_mover.cpp", reads=False),
+        COMPUTE: filled("residual_compute.cpp"),
     }
 
 

@@ -9,7 +9,7 @@ from ttweave.device_ir.launch import Launch
 from ttweave.device_ir.program import STORAGES, TILE, Spec, tiles
 from ttweave.device_ir.region import Region
 from ttweave.kernels.views import Heads, Steps
-from ttweave.kernels.workers import Work, item_bytes, launch, most_workers
+from ttweave.kernels.workers import Work, item_bytes, launch, most_workers, turns
 
 _BLOCKS = 4096, 1024 + TILE  # the words in which rows and tiles land, and those of the positions
 _ROWS_AT_ONCE = 4  # fewer do not repay a worker's start
@@ -37,9 +37,9 @@ def _launch(
     for tensor, x in (target, whole or target, rows or target):
         arguments += [tensor, *x.view]
     workers = min(lines * parts, most_workers(chip))
-    turns, copied = ceil_div(lines * parts, workers), ceil_div(tiles(height), parts) * bool(whole)
+    copied = ceil_div(tiles(height), parts) * bool(whole)
     written = count if whole else ceil_div(count, parts)
-    instructions = turns * (300 + 150 * copied + 170 * written + 10 * count)
+    instructions = turns(lines * parts, chip) * (300 + 150 * copied + 170 * written + 10 * count)
     work = Work(("row_writer.cpp",), workers, arguments, _BLOCKS, instructions=instructions)
     return launch(work, region, [positions or Spec((1,), storage)], chip)
 

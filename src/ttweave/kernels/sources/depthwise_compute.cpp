@@ -1,7 +1,7 @@
 #include "api/compute/bcast.h"
 #include "api/compute/compute_kernel_hw_startup.h"
 
-$job
+$depthwise
 constexpr bool activates = $activates;
 
 // The pages of IMAGE and GAINS are single rows. The matrix unit adds each product to the registers.

@@ -1,6 +1,6 @@
 $tiles
 $faces
-$job
+$depthwise
 
 // Fills L1 with a word, by doubling what it has.
 inline void fill(uint32_t start, uint32_t bytes, uint32_t word) {

@@ -1,5 +1,5 @@
 $faces
-$job
+$depthwise
 
 // There is a sum for each pixel of a padded line, of which the result takes every `across`th.
 void kernel_main() {
