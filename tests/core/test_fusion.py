@@ -234,7 +234,8 @@ def test_a_head_size_off_the_tile_is_padded(device):
 def test_an_activation_runs_inside_its_product(activation, device):
     arrays = [x.astype(BF16) for x in (X, MATRIX, ROW)]
     found = bfloat16_ops(lambda x: activation(x @ arrays[1] + arrays[2]), arrays[0], device)
-    assert found in ({"linear": 1}, {"empty": 1, "generic": 1})
+    is_smooth = activation not in (nn.relu, nn.relu6)
+    assert found == ({"empty": 1, "generic": 1} if is_smooth else {"linear": 1})
 
 
 @pytest.mark.parametrize("activation", [nn.relu, nn.relu6, nn.silu, lambda x: nn.gelu(x, False)])

@@ -45,7 +45,9 @@ def test_tensor_parallel_llama_layer(tmp_path, partitioner, sizes, dtype):
     assert own_shapes(executable)["arg0"] == (192, 256)  # half of `down`
     if dtype is jnp.bfloat16:
         assert traffic(executable) == {"all_reduce": 2}
-        assert kernels(executable)["attend"]
+        found = kernels(executable)
+        assert found["attend"]
+        assert found["turned_heads"] or found["rotary_embedding"]
 
 
 def every_collective(mesh):

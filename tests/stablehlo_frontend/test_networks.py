@@ -73,7 +73,7 @@ def test_a_cnn_needs_no_permute():
     """A kernel of our own moves the image, and the layers stay channels-last."""
     function, arrays = NETWORKS["resnet"](jnp.bfloat16)
     found = ttnn_ops(ttweave.compile(function, *arrays))
-    assert (found["permute"], found["conv2d"], found["multiply"]) == (0, 6, 0)
+    assert (found["permute"], found["conv2d"], found["multiply"], found["add"]) == (0, 6, 0, 0)
 
 
 @pytest.mark.mock
